@@ -1,0 +1,4 @@
+_target_: facekit.models.backbones.mobilefacenet.MobileFaceNet
+input_size: [112, 112]
+embedding_size: 128
+width: 1.0

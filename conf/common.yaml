@@ -1,0 +1,43 @@
+# Settings that `train` and `prune` share. docs/configuration.md explains each.
+seed: 0
+
+# People to report accuracy on. Without either, some are held out of the data.
+eval:
+  pairs: null
+  images: null
+
+layers:
+  indices: []
+  names: []
+  min_flops: null
+  min_params: null
+  min_flops_share: null
+  min_params_share: null
+  match: all
+  exclude: []
+
+budget:
+  macs: null
+  params: null
+  latency: null
+  max_loss: null
+  spread: error
+
+cut:
+  steps: 3
+  multiple: 16
+  refit: true
+  trim: true
+
+recover:
+  minutes: 5
+  steps: null
+  lr: 0.01
+
+calibration_images: 512
+profile: null
+
+hydra:
+  output_subdir: null
+  job:
+    chdir: false

@@ -1,0 +1,11 @@
+# A folder for each person. To prune, one flat folder will do.
+root: ???
+list: null
+# What the model's card calls the training data. By default, the folder's name.
+name: null
+# null: files of a crop's size are taken as aligned, and others are aligned first.
+aligned: null
+detector: null
+holdout: 0.1
+augment: standard
+workers: null

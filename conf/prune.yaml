@@ -1,0 +1,29 @@
+defaults:
+  - common
+  - data: folder
+  - pruning: reconstruction
+  - _self_
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+model: ???
+out: ???
+batch_size: 32
+
+data:
+  augment: recovery
+  # Set false if the subfolders are not people.
+  labelled: true
+
+# What latency is measured with. By default: all cores, and the fastest runtime and precision.
+compute:
+  threads: null
+  runtime: null
+  precision: null
+
+hydra:
+  run:
+    dir: .
+  sweep:
+    dir: .
+    subdir: .

@@ -1,0 +1,3 @@
+criterion:
+  _target_: facekit.pruning.criteria.magnitude.Magnitude
+  rate: 0.3

@@ -1,0 +1,3 @@
+criterion:
+  _target_: facekit.pruning.criteria.random.Random
+  rate: 0.3

@@ -1,0 +1,59 @@
+"""Parses the command line. A command's code is imported only when it runs, so `--help` is instant."""
+
+import importlib
+import logging
+import os
+import sys
+from collections.abc import Sequence
+
+from facekit.cli.parser import build_parser
+from facekit.core.errors import FacekitError, first_line
+
+HYDRA_COMMANDS = ("train", "prune")
+_TRAIN_EXTRA = {
+    "torch",
+    "pytorch_lightning",
+    "timm",
+    "hydra",
+    "omegaconf",
+    "albumentations",
+    "facenet_pytorch",
+    "torch_pruning",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    logger = logging.getLogger("facekit")
+    logger.handlers, logger.propagate = [logging.StreamHandler()], False
+    logger.setLevel(logging.INFO)
+    # Our messages name the cause; theirs would only add lines.
+    os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
+    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    try:
+        if arguments and arguments[0] in HYDRA_COMMANDS:
+            return importlib.import_module("facekit.cli.hydra_bridge").run(arguments[0], arguments[1:])
+        options = build_parser().parse_args(arguments)
+        module, function = options.handler.split(":")
+        return getattr(importlib.import_module(f"facekit.cli.{module}"), function)(options) or 0
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has left. Python would complain again while flushing.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 2
+    except Exception as error:  # Python's own exit status, 1, would read as "different people".
+        if os.environ.get("FACEKIT_DEBUG"):
+            raise
+        print(f"facekit: {_describe(error)}", file=sys.stderr)
+        return 2
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, FacekitError):
+        return str(error)
+    if isinstance(error, ModuleNotFoundError) and (error.name or "").split(".")[0] in _TRAIN_EXTRA:
+        return 'this needs the `train` extra: run `pip install ".[train]"` in facekit\'s checkout'
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    return f"unexpected {type(error).__name__}: {first_line(error)} (FACEKIT_DEBUG=1 shows where)"

@@ -1,0 +1,74 @@
+"""evaluate, calibrate and bench."""
+
+from argparse import Namespace
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from facekit.cli.shared import pipeline_of, show
+from facekit.core.files import check_writable
+from facekit.evaluation import verification
+from facekit.evaluation.protocols import read_protocol
+from facekit.evaluation.table import Table
+from facekit.inference.model_file import ModelFile
+
+
+def evaluate(options: Namespace) -> None:
+    if options.report:
+        check_writable(options.report)
+    pipelines = [pipeline_of(options, model) for model in options.model or [None]]
+    models = [pipeline.embedder.model for pipeline in pipelines]
+    protocol = read_protocol(options.pairs, options.images)
+    results = [
+        verification.evaluate(pipeline, protocol, options.aligned, options.flip) for pipeline in pipelines
+    ]
+    if len({result.name for result in results}) < len(results):
+        results = [replace(result, name=model.source) for result, model in zip(results, models, strict=True)]
+    facts = [result.to_json() for result in results]
+    note = f"{len(protocol.same):,} pairs of {len(protocol.images):,} photos. A false-accept rate that is not listed needs more pairs."
+    if options.report:
+        from facekit.evaluation.report import write_report
+
+        thresholds = [
+            model.card.calibration.threshold if model.card.calibration else None for model in models
+        ]
+        write_report(
+            options.report,
+            f"Evaluation on {Path(protocol.source).name}",
+            Table.of(facts),
+            results,
+            [note],
+            thresholds=thresholds,
+        )
+    show(options, facts[0] if len(facts) == 1 else {"models": facts}, f"{Table.of(facts)}\n\n{note}")
+
+
+def calibrate(options: Namespace) -> None:
+    pipeline = pipeline_of(options)
+    model = pipeline.embedder.model
+    check_writable(model.source)
+    result = verification.evaluate(pipeline, read_protocol(None, options.images), options.aligned)
+    calibration = result.calibrate(options.far)
+    model.with_card(calibration=calibration).save(model.source)
+    tar = result.scores.tar_at(calibration.far)
+    text = (
+        f"Stored the threshold {calibration.threshold:.3f} in {model.source}. Among these {calibration.people:,} people it "
+        f"accepts {calibration.far:g} of different-person pairs and {tar:.1%} of same-person pairs."
+    )
+    show(options, {"threshold": calibration.threshold, "tar": tar, **asdict(calibration)}, text)
+
+
+def bench(options: Namespace) -> None:
+    from facekit.evaluation.latency import measure_costs
+    from facekit.evaluation.profile import measure_profile
+
+    model, compute = ModelFile.open(options.model), pipeline_of(options).compute
+    facts = {"model": model.card.name, **asdict(measure_costs([model], compute, seconds=2)[0])}
+    text = f"{Table.of([facts])}\n\nBatch 1, on {facts['cpu']}."
+    if options.profile:
+        profile = measure_profile(model, compute)
+        profile.save(options.profile)
+        slowest = sorted(profile.layers, key=profile.layers.__getitem__, reverse=True)[:5]
+        text += f" The slowest layers in {options.profile}:" + "".join(
+            f"\n  {profile.layers[x]:.3f} ms  {x}" for x in slowest
+        )
+    show(options, facts, text)

@@ -1,0 +1,74 @@
+"""What several commands do alike."""
+
+import json
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from typing import Any
+
+from facekit.core.face import Face
+from facekit.core.folders import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, has_suffix
+from facekit.core.parallel import progress
+from facekit.inference.model_file import ModelSource
+from facekit.inference.pipeline import Pipeline
+from facekit.inference.scan import Scan
+
+
+def pipeline_of(options: Namespace, model: ModelSource | None = None) -> Pipeline:
+    given = vars(options)
+    return Pipeline(
+        model or given.get("model"),
+        given.get("detector"),
+        threads=options.threads,
+        runtime=options.runtime,
+        precision=options.precision,
+        min_score=given.get("min_score"),
+        quick=given.get("quick", False),
+    )
+
+
+def show(options: Namespace, as_json: Any, as_text: object) -> None:
+    # A file name need not be valid text.
+    print(json.dumps(as_json) if options.json else str(as_text).encode(errors="backslashreplace").decode())
+
+
+class Scans:
+    """Streams a command's inputs. A file that fails is reported, and the rest still run."""
+
+    def __init__(self, options: Namespace, pipeline: Pipeline, embed: bool = True) -> None:
+        self.status = 0
+        self._scans = pipeline.scan(options.paths, embed, vars(options).get("aligned", False))
+        # Lines on a terminal show the progress themselves, and a bar would cut through them.
+        if "out" in options or not sys.stdout.isatty():
+            files = find_files(options.paths, MEDIA_SUFFIXES) if sys.stderr.isatty() else []
+            total = None if any(has_suffix(file, VIDEO_SUFFIXES) for file in files) else len(files)
+            self._scans = iter(progress(self._scans, "Reading", total))
+
+    def __iter__(self) -> Iterator[Scan]:
+        for scan in self._scans:
+            if scan.error:
+                self.fail(scan.error)
+            else:
+                yield scan
+
+    def fail(self, message: str) -> None:
+        self.status = 2
+        print(f"facekit: {message}", file=sys.stderr)
+
+
+def place(scan: Scan) -> str:
+    return scan.path if scan.frame is None else f"{scan.path}, frame {scan.frame}"
+
+
+def scan_json(scan: Scan, faces: list[dict[str, Any]]) -> dict[str, Any]:
+    if scan.tracks is None:
+        return {"path": scan.path, "faces": faces}
+    return {
+        "path": scan.path,
+        "frame": scan.frame,
+        "faces": [face | {"track": x} for face, x in zip(faces, scan.tracks, strict=True)],
+    }
+
+
+def where(face: Face) -> str:
+    return "[{:.0f}, {:.0f}, {:.0f}, {:.0f}]".format(*face.box)

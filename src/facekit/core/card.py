@@ -1,0 +1,122 @@
+"""The card: all that inference needs to know about a model, stored inside its file."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from facekit.core.errors import FacekitError
+
+FORMAT_VERSION = 1
+RECOGNITION = "recognition"
+DETECTION = "detection"
+MAX_INPUT_SIDE = 4096
+MAX_FAR = 0.1
+# The very photo that was enrolled always matches.
+MAX_THRESHOLD = 0.999
+MAX_MODEL_BYTES = 2**31 - 1  # Protobuf's own limit.
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """Cosine thresholds, by the false-accept rate that each gave on people the model never trained on."""
+
+    far: float
+    thresholds: dict[str, float]
+    people: int
+    impostor_pairs: int
+
+    def __post_init__(self) -> None:
+        if not all(0 < float(far) < 1 and -1 <= value <= 1.001 for far, value in self.thresholds.items()):
+            raise ValueError("a threshold or its false-accept rate is out of range")
+        if f"{self.far:g}" not in self.thresholds:
+            raise ValueError(f"no threshold for the false-accept rate {self.far:g}")
+
+    @property
+    def threshold(self) -> float:
+        return self.thresholds[f"{self.far:g}"]
+
+    def threshold_at(self, far: float) -> tuple[float, bool]:
+        """The threshold for any rate, and whether it is extrapolated.
+
+        Thresholds rise about linearly in -log(rate). The tail of impostor scores falls faster than that, so
+        the line errs on the strict side.
+        """
+        points = sorted((-math.log(float(rate)), value) for rate, value in self.thresholds.items())
+        wanted = -math.log(far)
+        above = next((index for index, point in enumerate(points) if point[0] >= wanted - 1e-9), None)
+        if above == 0:
+            return points[0][1], False
+        if len(points) < 2:
+            raise FacekitError(
+                f"{self.impostor_pairs} pairs were too few to judge a rate of {far:.1g}; calibrate on more people"
+            )
+        (x0, y0), (x1, y1) = (points[-3:][0], points[-1]) if above is None else points[above - 1 : above + 1]
+        return min(y0 + (y1 - y0) * (wanted - x0) / (x1 - x0), MAX_THRESHOLD), above is None
+
+
+@dataclass(frozen=True)
+class ModelCard:
+    name: str
+    task: str = RECOGNITION
+    # How a detector's outputs are decoded.
+    family: str | None = None
+    # Height and width. Detectors take any size.
+    input_size: tuple[int, int] | None = (112, 112)
+    colour: str = "RGB"
+    # The model takes (pixel - mean) / std.
+    mean: float = 127.5
+    std: float = 127.5
+    alignment: str | None = "five_point"
+    quantised: bool = False
+    calibration: Calibration | None = None
+    licence: str = "unknown"
+    training_data: str = "unknown"
+    parent: str | None = None
+    format_version: int = FORMAT_VERSION
+
+    def __post_init__(self) -> None:
+        if self.task not in (RECOGNITION, DETECTION):
+            raise ValueError(f"unknown task {self.task!r}")
+        if self.colour not in ("RGB", "BGR"):
+            raise ValueError(f"unknown colour order {self.colour!r}")
+        if not (math.isfinite(self.mean) and 0 < self.std < math.inf):
+            raise ValueError("mean and std must be finite, and std above 0")
+        if self.task == RECOGNITION:
+            height, width = self.crop_size
+            if not all(isinstance(side, int) and 0 < side <= MAX_INPUT_SIDE for side in (height, width)):
+                raise ValueError(f"input size {self.input_size} is out of range")
+            if self.alignment != "five_point":
+                raise ValueError(f"unknown alignment {self.alignment!r}")
+
+    @property
+    def crop_size(self) -> tuple[int, int]:
+        if self.input_size is None:
+            raise ValueError("a recogniser needs an input size")
+        return self.input_size
+
+    def require_calibration(self, source: object) -> Calibration:
+        if self.calibration is None:
+            raise FacekitError(
+                f"{source}: has no threshold; measure one with `facekit calibrate --model {source} --images DIR`"
+            )
+        return self.calibration
+
+    def to_json(self) -> str:
+        return json.dumps(asdict(self))
+
+    @classmethod
+    def from_json(cls, text: str, source: object) -> "ModelCard":
+        try:
+            values: dict[str, Any] = json.loads(text)
+            if values["format_version"] > FORMAT_VERSION:
+                raise FacekitError(
+                    f"{source}: its card has format version {values['format_version']}; upgrade facekit"
+                )
+            if values["input_size"] is not None:
+                values["input_size"] = tuple(values["input_size"])
+            if values["calibration"] is not None:
+                values["calibration"] = Calibration(**values["calibration"])
+            return cls(**values)
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+            raise FacekitError(f"{source}: its card is damaged: {error}") from error

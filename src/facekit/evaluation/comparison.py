@@ -1,0 +1,123 @@
+"""A child against its parent: what a prune or a quantisation cost, and a threshold of the child's own."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from facekit.core.card import Calibration
+from facekit.core.files import PathLike, write_bytes
+from facekit.evaluation.latency import measure_costs
+from facekit.evaluation.metrics import Scores
+from facekit.evaluation.protocols import Protocol
+from facekit.evaluation.table import Table
+from facekit.evaluation.verification import Evaluation
+from facekit.inference.embedder import Embedder
+from facekit.inference.engine import Compute
+from facekit.inference.model_file import ModelFile
+
+
+@dataclass(frozen=True)
+class Comparison:
+    # For each model, its figures as JSON.
+    facts: list[dict[str, Any]]
+    results: list[Evaluation]
+    notes: list[str]
+
+    def __str__(self) -> str:
+        return "\n".join([str(Table.of(self.facts)), "", *self.notes])
+
+    def write(self, page: PathLike, title: str, widths: Mapping[str, tuple[int, int]] | None = None) -> None:
+        """The page, and the same figures as JSON beside it."""
+        from facekit.evaluation.report import write_report
+
+        thresholds = [facts["calibration"] and facts["calibration"]["threshold"] for facts in self.facts]
+        write_report(page, title, Table.of(self.facts), self.results, self.notes, widths, thresholds)
+        record = {"parent": self.facts[0], "child": self.facts[1], "channels": widths, "notes": self.notes}
+        write_bytes(Path(page).with_suffix(".json"), json.dumps(record, indent=1).encode())
+
+
+def compare(
+    parent: ModelFile, child: ModelFile, unseen: Protocol | Sequence[str], compute: Compute
+) -> Comparison:
+    """`unseen` holds aligned crops that neither training nor calibration used, with labels or without."""
+    models = [parent, child]
+    images = unseen.images if isinstance(unseen, Protocol) else unseen
+    embeddings = [Embedder(model, compute).embed_all(images) for model in models]
+    facts, results = [], []
+    for model, rows, cost in zip(models, embeddings, measure_costs(models, compute), strict=True):
+        stored = model.card.calibration
+        facts.append(
+            {
+                "model": model.card.name,
+                **asdict(cost),
+                "calibration": stored and {"threshold": stored.threshold, "far": stored.far},
+            }
+        )
+        if isinstance(unseen, Protocol):
+            results.append(Evaluation(model.card.name, unseen, rows))
+            facts[-1] |= results[-1].to_json()
+    facts[1]["agreement"] = float(np.mean(np.sum(embeddings[0] * embeddings[1], axis=1)))
+    before, after = facts
+    notes = [
+        f"{after['model']} has {after['macs'] / before['macs']:.0%} of the MACs and runs {before['latency_ms'] / after['latency_ms']:.2f}x as fast on {after['cpu']}."
+    ]
+    if not results:
+        notes.append(
+            f"Accuracy was not measured: the photos have no labels. Agreement is over {len(images):,} held-out photos."
+        )
+    else:
+        notes.append(
+            f"Accuracy is over {len(images):,} photos from {results[0].protocol.source}, of people set aside from training and calibration."
+        )
+        if not results[0].scores.supports(1e-4):
+            notes.append(
+                "They give too few pairs to measure TAR at FAR 1e-4, which takes about 250 photos of known people."
+            )
+    if child.card.calibration is None:
+        notes.append(
+            f"{after['model']} has no threshold, for want of labelled people: run `facekit calibrate` on it."
+        )
+    return Comparison(facts, results, notes)
+
+
+def calibrate_child(
+    parent: ModelFile, child: ModelFile, unseen: Protocol | Sequence[str], compute: Compute
+) -> ModelFile:
+    """At the parent's false-accept rate where the pairs support it."""
+    inherited = parent.card.calibration
+    if isinstance(unseen, Protocol):
+        result = Evaluation("", unseen, Embedder(child, compute).embed_all(unseen.images))
+        same_rate = inherited and result.scores.supports(inherited.far)
+        return child.with_card(
+            calibration=result.calibrate(inherited.far)
+            if inherited and same_rate
+            else result.calibrate_if_possible()
+        )
+    if inherited is None:
+        return child.with_card(calibration=None)
+    return child.with_card(
+        calibration=_from_parent(
+            inherited, *(Embedder(x, compute).embed_all(unseen) for x in (parent, child))
+        )
+    )
+
+
+def _from_parent(inherited: Calibration, parent: np.ndarray, child: np.ndarray) -> Calibration | None:
+    """With no labels, the pairs that the parent rejects stand for different people.
+
+    That leaves out the parent's own false accepts, so the child gets half of each rate, and never a lower threshold.
+    """
+    upper = np.triu(np.ones((len(parent), len(parent)), bool), 1)
+    before, after = (parent @ parent.T)[upper], (child @ child.T)[upper]
+    thresholds = {}
+    for far, threshold in inherited.thresholds.items():
+        rejected = Scores(after[:0], np.sort(after[before < threshold]))
+        if rejected.supports(float(far) / 2):
+            thresholds[far] = max(threshold, rejected.threshold_at(float(far) / 2))
+    if not thresholds:
+        return None
+    return Calibration(max(inherited.far, min(map(float, thresholds))), thresholds, 0, len(before))

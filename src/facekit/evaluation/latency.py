@@ -1,0 +1,59 @@
+"""A model's cost: size, arithmetic and time."""
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from facekit.core.onnx_shapes import count_macs, count_parameters
+from facekit.inference.cache import cpu_name
+from facekit.inference.engine import Compute
+from facekit.inference.model_file import ModelFile
+from facekit.inference.runtimes.base import Choice, open_session
+from facekit.inference.tuning import choose, median_milliseconds, sample_pixels
+
+
+@dataclass(frozen=True)
+class Cost:
+    latency_ms: float
+    macs: int
+    parameters: int
+    bytes: int
+    runtime: str
+    precision: str
+    threads: int
+    cpu: str
+
+
+def time_models(
+    models: Sequence[ModelFile], choices: Sequence[Choice], threads: int, seconds: float = 1.0
+) -> list[float]:
+    """Median milliseconds for one picture, preprocessing included, measured in turns."""
+    jobs = [
+        functools.partial(open_session(model, choice, threads).run, sample_pixels(model.card))
+        for model, choice in zip(models, choices, strict=True)
+    ]
+    return median_milliseconds(jobs, seconds, rounds=10)
+
+
+def measure_costs(models: Sequence[ModelFile], compute: Compute, seconds: float = 1.0) -> list[Cost]:
+    choices = [choose(model, compute.threads, compute.runtime, compute.precision) for model in models]
+    costs = []
+    for model, choice, latency in zip(
+        models, choices, time_models(models, choices, compute.threads, seconds), strict=True
+    ):
+        graph = model.parse()
+        macs = count_macs(graph, (1, 3, *sample_pixels(model.card).shape[1:3]))
+        size = len(model.content)
+        costs.append(
+            Cost(
+                latency,
+                macs,
+                count_parameters(graph),
+                size,
+                choice.runtime,
+                choice.precision,
+                compute.threads,
+                cpu_name(),
+            )
+        )
+    return costs

@@ -1,0 +1,80 @@
+"""The reports' figures, as PNG files."""
+
+import io
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from facekit.evaluation.metrics import MIN_FALSE_ACCEPTS
+from facekit.evaluation.verification import Evaluation
+
+BLUE, ORANGE, GREY = "#2563eb", "#ea580c", "#cbd5e1"
+
+
+def _text(name: str) -> str:
+    # Between dollar signs, matplotlib would read a name as a formula.
+    return name.replace("$", r"\$")
+
+
+def _axes(width: float, height: float) -> Axes:
+    axes = Figure((width, height), dpi=130, layout="constrained").subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _png(axes: Axes) -> bytes:
+    figure, content = axes.get_figure(root=True), io.BytesIO()
+    assert figure is not None
+    figure.savefig(content, format="png")
+    return content.getvalue()
+
+
+def roc(results: Sequence[Evaluation]) -> bytes:
+    axes = _axes(7, 3.6)
+    for result in results:
+        scores = result.scores
+        fars = np.geomspace(min(MIN_FALSE_ACCEPTS / len(scores.impostor), 0.1), 1, 120)
+        axes.semilogx(fars, [100 * scores.tar_at(far) for far in fars])
+    axes.set(xlabel="False-accept rate", ylabel="True-accept rate, %")
+    axes.grid(alpha=0.3)
+    axes.legend([_text(result.name) for result in results], loc="lower right", frameon=False)
+    return _png(axes)
+
+
+def histogram(result: Evaluation, threshold: float) -> bytes:
+    axes, scores = _axes(4.6, 2.8), result.scores
+    edges = np.linspace(
+        min(scores.impostor[0], scores.genuine[0], threshold) - 0.01, 1.001, 61, dtype=np.float32
+    )
+    for values, label, colour in (
+        (scores.impostor, "Different people", ORANGE),
+        (scores.genuine, "Same person", BLUE),
+    ):
+        axes.stairs(
+            100 * np.diff(np.searchsorted(values, edges)) / len(values),
+            edges,
+            fill=True,
+            alpha=0.6,
+            color=colour,
+            label=label,
+        )
+    axes.axvline(threshold, color="black", linestyle="--", linewidth=1, label="Threshold")
+    axes.set(xlabel="Cosine similarity", ylabel="Pairs, %", title=_text(result.name))
+    axes.legend(frameon=False, fontsize=8)
+    return _png(axes)
+
+
+def channels(widths: Mapping[str, tuple[int, int]]) -> bytes:
+    """`widths` gives each layer's channels before and after."""
+    axes = _axes(7, 0.8 + 0.17 * len(widths))
+    before, after = zip(*widths.values(), strict=True)
+    rows = np.arange(len(widths))
+    whole = axes.barh(rows, before, color=GREY, label="Before")
+    axes.barh(rows, after, color=BLUE, label="Kept")
+    axes.bar_label(whole, [f" {kept} of {width}" for width, kept in widths.values()], fontsize=7)
+    axes.set_yticks(rows, [_text(name) for name in widths], fontsize=7)
+    axes.set(xlabel="Channels", ylim=(len(widths) - 0.4, -0.6), xlim=(0, 1.15 * max(before)))
+    axes.legend(frameon=False, loc="upper right")
+    return _png(axes)

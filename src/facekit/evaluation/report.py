@@ -1,0 +1,88 @@
+"""One self-contained HTML page for evaluations, prunes and the demo."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jinja2
+import numpy as np
+
+from facekit.core.files import PathLike, write_bytes
+from facekit.core.image import Photo, encode_image, resize
+from facekit.evaluation import plots
+from facekit.evaluation.table import Table
+from facekit.evaluation.verification import Evaluation
+
+EXAMPLES = 4
+THUMBNAIL_SIDE = 112
+
+
+def write_report(
+    path: PathLike,
+    title: str,
+    table: Table,
+    results: Sequence[Evaluation],
+    notes: Sequence[str] = (),
+    widths: Mapping[str, tuple[int, int]] | None = None,
+    thresholds: Sequence[float | None] = (),
+) -> None:
+    """`thresholds` are the models' own. Without one, the pictures use the threshold that is best on these pairs."""
+    models = []
+    for index, result in enumerate(results):
+        threshold = (thresholds[index] if thresholds else None) or result.threshold
+        models.append(
+            {
+                "name": result.name,
+                "threshold": threshold,
+                "histogram": _url(plots.histogram(result, threshold)),
+                "examples": _examples(result, threshold),
+            }
+        )
+    environment = jinja2.Environment(loader=jinja2.PackageLoader("facekit.evaluation"), autoescape=True)
+    page = environment.get_template("report.html").render(
+        title=title,
+        table=table,
+        notes=notes,
+        models=models,
+        roc=results and _url(plots.roc(results)),
+        channels=widths and _url(plots.channels(widths)),
+    )
+    write_bytes(path, page.encode(errors="replace"))
+
+
+def _url(content: bytes, kind: str = "png") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def _examples(result: Evaluation, threshold: float) -> dict[str, list[dict[str, Any]]]:
+    protocol, scores = result.protocol, result.pair_scores
+    rising = np.argsort(scores, kind="stable")
+    genuine, impostor = rising[protocol.same[rising]], rising[~protocol.same[rising]]
+
+    def describe(pair: int) -> dict[str, Any]:
+        accepted, same = bool(scores[pair] >= threshold), bool(protocol.same[pair])
+        verdict = (
+            ("accepted" if accepted else "rejected")
+            if accepted == same
+            else f"false {'accept' if accepted else 'reject'}"
+        )
+        photos = [Photo(protocol.images[index]) for index in protocol.pairs[pair]]
+        return {
+            "photos": [(photo.name, _thumbnail(photo)) for photo in photos],
+            "score": scores[pair],
+            "verdict": verdict,
+            "wrong": accepted != same,
+        }
+
+    return {
+        "Different people who scored highest": [describe(pair) for pair in impostor[::-1][:EXAMPLES]],
+        "Same person, scored lowest": [describe(pair) for pair in genuine[:EXAMPLES]],
+    }
+
+
+def _thumbnail(photo: Photo) -> str:
+    scale = THUMBNAIL_SIDE / max(photo.width, photo.height)
+    small = resize(
+        photo.pixels(scale)[0], max(1, round(photo.width * scale)), max(1, round(photo.height * scale))
+    )
+    return _url(encode_image(small, "thumbnail.jpg"), "jpeg")

@@ -1,0 +1,69 @@
+"""Models side by side, for a terminal or a report."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Facts = Mapping[str, Any]
+
+
+def _percent(value: float) -> str:
+    return f"{100 * value:.2f}%"
+
+
+def _rates(prefix: str) -> Callable[[Mapping[str, float]], dict[str, str]]:
+    return lambda tars: {
+        f"{prefix} at FAR {float(far):.0e}".replace("e-0", "e-"): _percent(tar)
+        for far, tar in tars.items()
+        if float(far) < 0.1
+    }
+
+
+_ROWS: dict[str, Callable[[Any], dict[str, str]]] = {
+    "accuracy": lambda x: {"Ten-fold accuracy": _percent(x)},
+    "accuracy_std": lambda x: {"  spread over folds": _percent(x)},
+    "threshold": lambda x: {"  at threshold": f"{x:.3f}"},
+    "tar_at_far": _rates("TAR"),
+    "all_pairs_tar_at_far": _rates("All pairs: TAR"),
+    "eer": lambda x: {"Equal error rate": _percent(x)},
+    "rank1": lambda x: {"Rank-1": _percent(x)},
+    "images_without_face": lambda x: {"Photos with no face": f"{x:,}"} if x else {},
+    "agreement": lambda x: {"Cosine to the parent": f"{x:.3f}"},
+    "calibration": lambda x: {"Stored threshold": f"{x['threshold']:.3f} (FAR {x['far']:g})"},
+    "macs": lambda x: {"MACs": f"{x / 1e6:,.1f} M"},
+    "parameters": lambda x: {"Parameters": f"{x / 1e6:,.3f} M"},
+    "zero_weights": lambda x: {"Weights that are zero": _percent(x)} if x > 0.01 else {},
+    "bytes": lambda x: {"File size": f"{x / 1e6:,.2f} MB"},
+    "latency_ms": lambda x: {"Latency": f"{x:.2f} ms"},
+    "runtime": lambda x: {"  runtime": x},
+    "precision": lambda x: {"  precision": x},
+    "threads": lambda x: {"  threads": str(x)},
+}
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: list[str]
+    rows: dict[str, list[str]]
+
+    @classmethod
+    def of(cls, models: Sequence[Facts]) -> "Table":
+        """From the dictionaries that `--json` prints."""
+        rows: dict[str, list[str]] = {}
+        for key, cells in _ROWS.items():
+            for column, facts in enumerate(models):
+                # For a folder, the two are the same figures.
+                if facts.get(key) is None or (
+                    key == "all_pairs_tar_at_far" and facts[key] == facts["tar_at_far"]
+                ):
+                    continue
+                for label, cell in cells(facts[key]).items():
+                    rows.setdefault(label, ["-"] * len(models))[column] = cell
+        return cls([facts["model"] for facts in models], rows)
+
+    def __str__(self) -> str:
+        lines = [["", *self.columns], *([label, *cells] for label, cells in self.rows.items())]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        return "\n".join(
+            "   ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]) for line in lines
+        )

@@ -1,0 +1,1 @@
+"""Detection and recognition, without torch."""

@@ -1,0 +1,66 @@
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from facekit.core.alignment import align
+from facekit.core.card import RECOGNITION
+from facekit.core.errors import FacekitError
+from facekit.core.face import Face
+from facekit.core.image import ImageSource, Photo, read_crop
+from facekit.core.parallel import ordered_map, progress
+from facekit.inference.engine import Compute, Engine
+from facekit.inference.model_file import ModelFile, ModelSource
+
+BATCH = 32
+
+
+class Embedder:
+    """From aligned crops to unit vectors."""
+
+    def __init__(self, model: ModelSource | None = None, compute: Compute | None = None) -> None:
+        self.model = ModelFile.open(model, RECOGNITION)
+        self.engine = Engine(self.model, compute or Compute())
+        self.size = self.model.card.crop_size
+
+    @cached_property
+    def dimension(self) -> int:
+        return self._raw(np.zeros((1, *self.size, 3), np.uint8)).shape[1]
+
+    def embed(self, crops: np.ndarray, flip: bool = False) -> np.ndarray:
+        """`crops` is uint8 RGB, [face, height, width, 3]. With `flip`, the mirror image's embedding is added."""
+        if not len(crops):
+            return np.zeros((0, self.dimension), np.float32)
+        raw = (
+            self._raw(crops) + self._raw(np.ascontiguousarray(crops[:, :, ::-1]))
+            if flip
+            else self._raw(crops)
+        )
+        lengths = np.sqrt(np.square(raw).sum(1, keepdims=True))
+        if not np.isfinite(lengths).all():
+            raise FacekitError(
+                f"{self.model.source}: gives embeddings that are not finite; its weights are damaged"
+            )
+        return raw / np.maximum(lengths, 1e-12)
+
+    def embed_faces(self, photo: Photo, faces: list[Face], flip: bool = False) -> np.ndarray:
+        # Smallest first: if one needs the photo decoded more finely, all get that.
+        crops = {
+            face: align(photo, face.landmarks, self.size) for face in sorted(faces, key=lambda x: x.size)
+        }
+        return self.embed(np.array([crops[face] for face in faces]), flip)
+
+    def embed_all(self, crops: Sequence[ImageSource], flip: bool = False) -> np.ndarray:
+        """Read and embed many aligned crops, on all threads."""
+
+        def work(start: int) -> np.ndarray:
+            return self.embed(
+                np.stack([read_crop(crop, self.size) for crop in crops[start : start + BATCH]]), flip
+            )
+
+        starts = range(0, len(crops), BATCH)
+        batches = ordered_map(work, starts, self.engine.compute.threads)
+        return np.concatenate(list(progress(batches, "Embedding", len(starts))))
+
+    def _raw(self, crops: np.ndarray) -> np.ndarray:
+        return self.engine.run(crops)[0].reshape(len(crops), -1)

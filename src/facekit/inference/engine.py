@@ -1,0 +1,40 @@
+from dataclasses import dataclass, field
+from functools import partial
+
+import cv2
+import numpy as np
+
+from facekit.core.errors import check_at_least, check_choice
+from facekit.core.parallel import Once, in_worker, usable_cores
+from facekit.inference.model_file import ModelFile
+from facekit.inference.runtimes.base import PRECISIONS, RUNTIMES, Choice, Session, open_session
+from facekit.inference.tuning import choose
+
+
+@dataclass(frozen=True)
+class Compute:
+    """What a model may use. Runtime and precision left at None are chosen by measuring."""
+
+    threads: int = field(default_factory=usable_cores)
+    runtime: str | None = None
+    precision: str | None = None
+
+    def __post_init__(self) -> None:
+        check_at_least("threads", self.threads, 1)
+        check_choice("runtime", self.runtime or RUNTIMES[0], RUNTIMES)
+        check_choice("precision", self.precision or PRECISIONS[0], PRECISIONS)
+
+
+class Engine:
+    """A model on the runtime that suits it. One call gets all threads; in a folder's workers, each gets one."""
+
+    def __init__(self, model: ModelFile, compute: Compute) -> None:
+        self.model, self.compute = model, compute
+        self.choice: Choice = choose(model, compute.threads, compute.runtime, compute.precision)
+        self._sessions: Once[bool, Session] = Once(partial(open_session, model, self.choice, compute.threads))
+
+    def run(self, rgb: np.ndarray) -> list[np.ndarray]:
+        """The outputs for uint8 RGB of shape [batch, height, width, 3]."""
+        if self.model.card.colour == "BGR":
+            rgb = cv2.cvtColor(rgb.reshape(-1, *rgb.shape[2:]), cv2.COLOR_RGB2BGR).reshape(rgb.shape)
+        return self._sessions[in_worker() and self.compute.threads > 1].run(rgb)

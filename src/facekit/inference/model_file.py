@@ -1,0 +1,108 @@
+"""A model as the runtimes need it. With a warm cache, the `onnx` package is never imported."""
+
+import hashlib
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from facekit.core.card import DETECTION, MAX_MODEL_BYTES, RECOGNITION, ModelCard
+from facekit.core.errors import FacekitError
+from facekit.core.files import PathLike, read_bytes, write_bytes
+from facekit.inference.cache import cached
+
+if TYPE_CHECKING:
+    import onnx
+
+_SETTINGS = {RECOGNITION: ("recogniser", "model"), DETECTION: ("detector", "detector")}
+
+
+class ModelFile:
+    def __init__(self, content: bytes, source: str, cacheable: bool = True) -> None:
+        self.content, self.source, self.cacheable = content, source, cacheable
+        self._digest = hashlib.sha256(content).hexdigest() if cacheable else ""
+
+    @classmethod
+    def open(cls, model: "ModelSource | None", task: str | None = None) -> "ModelFile":
+        """With no model, the one that the task's environment variable names."""
+        noun, setting = _SETTINGS[task or RECOGNITION]
+        variable = f"FACEKIT_{setting.upper()}"
+        model = model or os.environ.get(variable)
+        if not model:
+            raise FacekitError(f"no {noun} chosen: give --{setting} FILE.onnx or set {variable}")
+        if not isinstance(model, ModelFile):
+            model = cls(read_bytes(model, MAX_MODEL_BYTES), os.fspath(model))
+        if model.card.task != task and task:
+            raise FacekitError(f"{model.source}: is a {model.card.task} model, not a {noun}")
+        return model
+
+    @classmethod
+    def in_memory(cls, model: "onnx.ModelProto", card: ModelCard) -> "ModelFile":
+        from facekit.core.onnx_file import with_card
+
+        return cls(with_card(model, card), card.name, cacheable=False)
+
+    def with_card(self, **changes: Any) -> "ModelFile":
+        return self.in_memory(self.parse(), replace(self.card, **changes))
+
+    def save(self, path: PathLike) -> None:
+        write_bytes(path, self.content)
+
+    def derived(self, key: tuple[object, ...], make: Callable[[], bytes]) -> bytes:
+        return cached((self._digest, *key), make) if self.cacheable else make()
+
+    def parse(self) -> "onnx.ModelProto":
+        from facekit.core.onnx_file import parse_onnx
+
+        return parse_onnx(self.content, self.source)
+
+    @cached_property
+    def card(self) -> ModelCard:
+        def read() -> bytes:
+            from facekit.core.onnx_file import card_text
+
+            return card_text(self.parse(), self.source).encode()
+
+        return ModelCard.from_json(self.derived(("card",), read).decode(), self.source)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Equal for files that give the same embeddings: a new threshold or name does not change it."""
+
+        def compute() -> bytes:
+            card = self.card
+            reading = repr((card.input_size, card.colour, float(card.mean), float(card.std))).encode()
+            return hashlib.sha256(self.parse().graph.SerializeToString(deterministic=True) + reading).digest()
+
+        return self.derived(("fingerprint",), compute).hex()
+
+    def part(self, name: str, size: tuple[int, int] | None) -> "ModelFile":
+        """One of several graphs in a file: that from the input `name` to the outputs that start with it."""
+
+        def extract() -> bytes:
+            import onnx.utils
+
+            from facekit.core.onnx_file import with_card
+
+            whole = self.parse()
+            outputs = [output.name for output in whole.graph.output if output.name.startswith(name)]
+            if not outputs:
+                raise FacekitError(f"{self.source}: has no {name} stage")
+            part = onnx.utils.Extractor(whole).extract_model([name], outputs)
+            return with_card(part, replace(self.card, input_size=size))
+
+        return ModelFile(self.derived(("part", name), extract), self.source, self.cacheable)
+
+    def runnable(self, precision: str) -> bytes:
+        """The graph with its preprocessing in front."""
+
+        def build() -> bytes:
+            from facekit.inference.preprocessing import prepare_graph
+
+            return prepare_graph(self.parse(), self.card, precision, self.source).SerializeToString()
+
+        return self.derived(("runnable", precision == "int8"), build)
+
+
+ModelSource = PathLike | ModelFile

@@ -1,0 +1,55 @@
+"""Giving another project's ONNX file a card."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from facekit.core.card import DETECTION, RECOGNITION, ModelCard
+from facekit.core.errors import FacekitError, first_line
+from facekit.core.files import PathLike
+from facekit.core.onnx_file import read_onnx
+from facekit.core.onnx_shapes import dimensions, free_shapes, image_input
+from facekit.inference.model_file import ModelFile
+from facekit.inference.runtimes.base import Choice, open_session
+from facekit.inference.tuning import sample_pixels
+
+_DETECTOR = ModelCard("", DETECTION, input_size=None, alignment=None)
+# Each preset's card, and how many outputs such a model has.
+PRESETS = {
+    "arcface": (ModelCard(""), 1),
+    "sface": (ModelCard("", mean=0, std=1), 1),
+    "yunet": (replace(_DETECTOR, family="yunet", colour="BGR", mean=0, std=1), 12),
+    "scrfd": (replace(_DETECTOR, family="scrfd", std=128), 9),
+}
+
+
+def import_model(
+    path: PathLike, preset: str, licence: str = "unknown", training_data: str = "unknown"
+) -> ModelFile:
+    if preset not in PRESETS:
+        raise FacekitError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
+    card, outputs = PRESETS[preset]
+    model = read_onnx(path)
+    if len(model.graph.output) != outputs:
+        raise FacekitError(
+            f"{path}: has {len(model.graph.output)} outputs, where a {preset} model has {outputs}"
+        )
+    try:
+        _, channels, height, width = dimensions(image_input(model))
+        if channels != 3:
+            raise ValueError("expected an input of shape [batch, 3, height, width]")
+        card = replace(card, name=Path(path).stem, licence=licence, training_data=training_data)
+        if card.task == RECOGNITION:
+            card = replace(card, input_size=(height or 112, width or 112))
+            # InsightFace's MXNet models scale their input themselves.
+            if [node.op_type for node in model.graph.node if node.op_type not in ("Constant", "Identity")][
+                :2
+            ] == ["Sub", "Mul"]:
+                card = replace(card, mean=0, std=1)
+        free_shapes(model, card.input_size)
+        imported = ModelFile.in_memory(model, card)
+        open_session(imported, Choice("onnxruntime", "fp32"), threads=1).run(
+            sample_pixels(card, 2 if card.input_size else 1)
+        )
+    except Exception as error:  # The runtime's exceptions share no base class.
+        raise FacekitError(f"{path}: does not run as a {preset} model: {first_line(error)}") from error
+    return imported

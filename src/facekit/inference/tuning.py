@@ -1,0 +1,115 @@
+"""Choosing a runtime and a precision by measuring them."""
+
+import functools
+import importlib.util
+import json
+import os
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+import cv2
+import numpy as np
+
+from facekit.core.card import ModelCard
+from facekit.core.errors import FacekitError, first_line
+from facekit.inference.cache import cpu_identity
+from facekit.inference.model_file import ModelFile
+from facekit.inference.runtimes.base import Choice, Session, open_session
+
+DETECTOR_SIZE = (480, 640)
+# The least cosine between bf16's outputs and fp32's.
+MIN_AGREEMENT = 0.999
+
+
+def sample_pixels(card: ModelCard, count: int = 1) -> np.ndarray:
+    """Blotches at several scales, with the contrast of a photo. White noise would exercise little of a model."""
+    height, width = card.input_size or DETECTOR_SIZE
+    random = np.random.default_rng(0)
+
+    def picture() -> np.ndarray:
+        layers = [
+            random.normal(size=(cells, cells, 1)) + 0.3 * random.normal(size=(cells, cells, 3))
+            for cells in (3, 7, 15)
+        ]
+        return 120 + 30 * np.sum([cv2.resize(layer, (width, height)) for layer in layers], axis=0)
+
+    return np.stack([picture() for _ in range(count)]).clip(0, 255).astype(np.uint8)
+
+
+def median_milliseconds(jobs: Sequence[Callable[[], object]], seconds: float, rounds: int = 5) -> list[float]:
+    """Time jobs in turns, about `seconds` each, so that a busy moment hits them all alike."""
+    times: list[list[float]] = [[] for _ in jobs]
+    for _ in range(rounds):
+        for job, samples in zip(jobs, times, strict=True):
+            job()
+            end = time.perf_counter() + seconds / rounds
+            while (start := time.perf_counter()) < end:
+                job()
+                samples.append(time.perf_counter() - start)
+    return [1000 * statistics.median(samples) for samples in times]
+
+
+def choose(
+    model: ModelFile, threads: int, runtime: str | None = None, precision: str | None = None
+) -> Choice:
+    """The fastest choice that keeps the model's outputs, within what the caller has fixed."""
+    if precision == "int8" and not model.card.quantised:
+        raise FacekitError(
+            f"{model.source}: is not quantised; make an int8 file with `facekit export --int8`"
+        )
+    key = ("choice", cpu_identity(), _installed_runtimes(), threads, runtime, precision)
+    return Choice(*json.loads(model.derived(key, lambda: _measure(model, threads, runtime, precision))))
+
+
+def _installed_runtimes() -> list[object]:
+    """Changes when a runtime is installed again, and imports neither."""
+    specs = [importlib.util.find_spec(name) for name in ("openvino", "onnxruntime")]
+    visible_gpus = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [
+        visible_gpus,
+        *((spec.origin, os.path.getmtime(spec.origin)) for spec in specs if spec and spec.origin),
+    ]
+
+
+def _candidates(card: ModelCard, runtime: str | None, precision: str | None) -> list[Choice]:
+    from facekit.inference.runtimes.onnxruntime import has_cuda
+    from facekit.inference.runtimes.openvino import has_bfloat16
+
+    choices = [Choice("openvino", "fp32"), Choice("onnxruntime", "fp32")]
+    choices += [Choice("cuda", "fp32")] if runtime == "cuda" or has_cuda() else []
+    choices += [Choice("openvino", "bf16")] if has_bfloat16() else []
+    choices += [Choice("openvino", "int8"), Choice("onnxruntime", "int8")] if card.quantised else []
+    if allowed := [c for c in choices if runtime in (None, c.runtime) and precision in (None, c.precision)]:
+        return allowed
+    raise FacekitError(f"{runtime or 'this machine'} cannot run {precision} here")
+
+
+def _measure(model: ModelFile, threads: int, runtime: str | None, precision: str | None) -> bytes:
+    # The losers' compiled forms would only fill the cache.
+    trial = ModelFile(model.content, model.source, cacheable=False)
+    pixels = sample_pixels(model.card, 8 if model.card.input_size else 1)
+    sessions: dict[Choice, Session] = {}
+    reference, failure = None, ""
+    for choice in _candidates(model.card, runtime, precision):
+        try:
+            session = open_session(trial, choice, threads)
+            outputs = [output.reshape(len(pixels), -1) for output in session.run(pixels)]
+        except Exception as error:  # Each runtime has exceptions of its own, and may lack an operator.
+            failure = first_line(error)
+            continue
+        reference = reference or outputs
+        # An int8 file's accuracy was measured on real faces when it was made.
+        if choice.precision != "bf16" or _agreement(reference, outputs) >= MIN_AGREEMENT:
+            sessions[choice] = session
+    if not sessions:
+        raise FacekitError(f"{model.source}: cannot be run: {failure}")
+    jobs = [functools.partial(session.run, pixels[:1]) for session in sessions.values()]
+    times = median_milliseconds(jobs, seconds=0.1, rounds=3) if len(jobs) > 1 else [0.0]
+    fastest = list(sessions)[int(np.argmin(times))]
+    return json.dumps([fastest.runtime, fastest.precision]).encode()
+
+
+def _agreement(expected: list[np.ndarray], found: list[np.ndarray]) -> float:
+    a, b = np.concatenate(expected, axis=1), np.concatenate(found, axis=1)
+    return float(np.mean((a * b).sum(1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1) + 1e-30)))

@@ -1,0 +1,1 @@
+"""Whole tasks, from a configuration to files on disk."""

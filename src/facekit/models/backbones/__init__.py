@@ -1,0 +1,1 @@
+"""Networks from an aligned crop to an embedding."""

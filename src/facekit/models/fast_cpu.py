@@ -1,0 +1,93 @@
+"""Faster training on a CPU, applied to any model from outside.
+
+Three of torch's backward kernels take two thirds of a MobileFaceNet step: PReLU's is not vectorised, and those
+of strided and of global depthwise convolutions fall back to reference code.
+"""
+
+import ctypes
+import platform
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc from unmapping every activation, only to fault it in again on the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(mmap_threshold, 1 << 30)
+
+
+class _PRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, slopes: Tensor) -> Tensor:
+        context.save_for_backward(x, slopes)
+        return torch.prelu(x, slopes)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        x, slopes = context.saved_tensors
+        positive = torch.ops.aten.threshold_backward(gradient, x, 0)
+        negative = gradient - positive
+        positive.addcmul_(negative, slopes.view(1, -1, 1, 1))
+        return positive, negative.mul_(x).sum((0, 2, 3)) if context.needs_input_grad[1] else None
+
+
+class _StridedDepthwise(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+        context.save_for_backward(x, weight)
+        context.geometry, context.has_bias = geometry, bias is not None
+        return functional.conv2d(x, weight, bias, *geometry)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = context.saved_tensors
+        stride, padding, dilation, groups = context.geometry
+        geometry = ([groups], stride, padding, dilation, False, [0, 0], groups)
+        backward = torch.ops.aten.convolution_backward
+        # Only its shape and layout are read.
+        stand_in = torch.empty_like(x, dtype=torch.float32)
+        of_x = backward(gradient.float(), stand_in, weight.float(), *geometry, [True, False, False])[0]
+        _, of_weight, of_bias = backward(gradient, x, weight, *geometry, [False, True, context.has_bias])
+        return of_x.to(x.dtype), of_weight, of_bias if context.has_bias else None, None, None, None, None
+
+
+class FastCpuBackward(TorchFunctionMode):
+    """Run a forward pass inside this, and its backward pass gives the same gradients sooner."""
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func in (torch.prelu, torch.conv2d) and not kwargs:
+            x, weight = args[:2]
+            if x.is_cpu and x.ndim == 4 and x.requires_grad and torch.is_grad_enabled():
+                if func is torch.prelu and len(weight) == x.shape[1]:
+                    return _PRelu.apply(x, weight.to(x.dtype))
+                if len(args) == 7 and args[6] == x.shape[1] == len(weight):
+                    return _depthwise(*args)
+        return func(*args, **(kwargs or {}))
+
+
+def _depthwise(
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, *rest: Any
+) -> Tensor:
+    if weight.shape[2:] == x.shape[2:] and padding == (0, 0):
+        pooled = (x * weight[:, 0].to(x.dtype)).sum((2, 3), keepdim=True)
+        return pooled if bias is None else pooled + bias.to(x.dtype).view(-1, 1, 1)
+    if x.dtype == torch.bfloat16 and isinstance(stride, tuple) and max(stride) > 1:
+        bias = None if bias is None else bias.to(x.dtype)
+        return _StridedDepthwise.apply(x, weight.to(x.dtype), bias, stride, padding, *rest)
+    return functional.conv2d(x, weight, bias, stride, padding, *rest)

@@ -1,0 +1,74 @@
+"""From an `OnnxGraph`, cut or not, straight back to ONNX. Nothing is traced, so free shapes stay free."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+import torch
+from onnx import helper, numpy_helper
+from torch import Tensor, nn
+
+from facekit.models.onnx_graph.module import OnnxGraph
+from facekit.models.row_window import ROWS_BUFFER
+
+
+def write_graph(graph: OnnxGraph, input_shape: Sequence[int | str]) -> onnx.ModelProto:
+    weights = {name: getattr(graph, buffer) for name, buffer in graph.constants.items()}
+    nodes = []
+    for node in graph.nodes:
+        if "layer" in node:
+            nodes += _layer_nodes(node, getattr(graph, node["layer"]), graph.opset, weights)
+        else:
+            nodes.append(helper.make_node(node["op"], node["inputs"], node["outputs"], **node["attributes"]))
+    proto = helper.make_graph(
+        nodes,
+        "facekit",
+        [helper.make_tensor_value_info(graph.source, onnx.TensorProto.FLOAT, input_shape)],
+        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in graph.results],
+        [numpy_helper.from_array(tensor.detach().cpu().numpy(), name) for name, tensor in weights.items()],
+    )
+    opsets = [helper.make_opsetid("", graph.opset)]
+    version = max(4, helper.find_min_ir_version_for(opsets))
+    model = helper.make_model(proto, opset_imports=opsets, ir_version=version)
+    # A valid file states its outputs' shapes.
+    model = onnx.shape_inference.infer_shapes(model, data_prop=True)
+    del model.graph.value_info[:]
+    return model
+
+
+def _layer_nodes(
+    node: dict[str, Any], layer: nn.Module, opset: int, weights: dict[str, Tensor]
+) -> list[onnx.NodeProto]:
+    name, op, attributes = node["layer"], node["op"], dict(node["attributes"])
+    state = layer.state_dict()
+    state.pop("num_batches_tracked", None)
+    source, before = node["inputs"][0], []
+    if (rows := state.pop(ROWS_BUFFER, None)) is not None:
+        before = [_row_slice(source, f"{source}.rows", *rows.tolist(), opset, weights)]
+        source = before[0].output[0]
+    if isinstance(layer, nn.Conv2d):
+        attributes |= {"group": layer.groups, "kernel_shape": layer.kernel_size}
+    elif op == "Gemm":
+        attributes = {"transB": 1}
+    elif op == "MatMul":
+        state["weight"] = state["weight"].T
+    elif op == "PRelu":
+        state["weight"] = state["weight"].reshape(-1, *[1] * (attributes.pop("rank") - 2))
+    weights |= {f"{name}.{key}": tensor for key, tensor in state.items()}
+    inputs = [source, *(f"{name}.{key}" for key in state)]
+    if op == "MatMul" and "bias" in state:
+        return [
+            helper.make_node(op, inputs[:2], [f"{name}.product"], name),
+            helper.make_node("Add", [f"{name}.product", inputs[2]], node["outputs"]),
+        ]
+    return [*before, helper.make_node(op, inputs, node["outputs"], name, **attributes)]
+
+
+def _row_slice(
+    source: str, name: str, top: int, bottom: int, opset: int, weights: dict[str, Tensor]
+) -> onnx.NodeProto:
+    settings: dict[str, Any] = {"starts": [top], "ends": [-bottom or 2**31 - 1], "axes": [2]}
+    if opset < 10:
+        return helper.make_node("Slice", [source], [name], **settings)
+    weights |= {f"{name}.{key}": torch.tensor(value) for key, value in settings.items()}
+    return helper.make_node("Slice", [source, *(f"{name}.{key}" for key in settings)], [name])

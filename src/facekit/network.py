@@ -1,0 +1,138 @@
+"""A torch model with what it takes to build it again: from tensors and JSON, never from code in a file."""
+
+import importlib
+import json
+import pickle
+import pkgutil
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from facekit.core.card import RECOGNITION, ModelCard
+from facekit.core.errors import FacekitError, first_line
+from facekit.core.files import PathLike, atomic_path
+from facekit.inference.model_file import ModelFile
+from facekit.models import backbones
+from facekit.models.onnx_graph.module import OnnxGraph
+from facekit.models.onnx_graph.reader import read_graph
+from facekit.pruning.surgery import match_shapes
+
+FORMAT_VERSION = 1
+RECORD_KEY = "facekit"
+WEIGHT_PREFIX = "backbone."
+
+
+@dataclass
+class Network:
+    module: nn.Module
+    # The class's dotted path, and the arguments that built it before any cut.
+    architecture: str
+    arguments: dict[str, Any]
+    card: ModelCard
+
+    @classmethod
+    def from_onnx(cls, model: ModelFile) -> Self:
+        if model.card.quantised:
+            raise FacekitError(f"{model.source}: is quantised; start from the file that it was made from")
+        size = model.card.input_size or (64, 64)
+        try:
+            arguments, state = read_graph(model.parse(), (1, 3, *size))
+            module = OnnxGraph(**arguments)
+            module.load_state_dict(state)
+            with torch.no_grad():
+                module.eval()(torch.zeros(2 if model.card.input_size else 1, 3, *size))
+        except NotImplementedError as error:
+            raise FacekitError(
+                f"{model.source}: cannot be trained or pruned: torch has no match for {error}"
+            ) from error
+        except (RuntimeError, TypeError, ValueError, KeyError) as error:
+            raise FacekitError(f"{model.source}: cannot be trained or pruned: {first_line(error)}") from error
+        return cls(module, f"{OnnxGraph.__module__}.{OnnxGraph.__name__}", arguments, model.card)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """From a checkpoint, or from a recogniser's ONNX file."""
+        # Checkpoints are zip files, and the name is only a hint.
+        if not zipfile.is_zipfile(path) and not str(path).lower().endswith((".ckpt", ".pt", ".pth")):
+            return cls.from_onnx(ModelFile.open(path, RECOGNITION))
+        checkpoint = read_checkpoint(path)
+        try:
+            record = json.loads(checkpoint[RECORD_KEY])
+            if record["format_version"] > FORMAT_VERSION:
+                raise FacekitError(
+                    f"{path}: has checkpoint format {record['format_version']}; upgrade facekit"
+                )
+            module = _own_architecture(record["architecture"], path)(**record["arguments"])
+            weights = checkpoint["state_dict"].items()
+            state = {
+                key.removeprefix(WEIGHT_PREFIX): value
+                for key, value in weights
+                if key.startswith(WEIGHT_PREFIX)
+            }
+            match_shapes(module, state)
+            module.load_state_dict(state)
+            return cls(
+                module.eval(),
+                record["architecture"],
+                record["arguments"],
+                ModelCard.from_json(record["card"], path),
+            )
+        except (KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
+            raise FacekitError(f"{path}: not a facekit checkpoint: {first_line(error)}") from error
+
+    def record(self) -> str:
+        """What a checkpoint holds beside the weights."""
+        # Loading replaces the weights, so it must not download any.
+        arguments = {key: value for key, value in self.arguments.items() if key != "pretrained"}
+        values = {"architecture": self.architecture, "arguments": arguments, "card": self.card.to_json()}
+        return json.dumps(values | {"format_version": FORMAT_VERSION})
+
+    def save(self, path: PathLike) -> None:
+        with atomic_path(path) as temporary, temporary.open("wb") as file:
+            torch.save(
+                {RECORD_KEY: self.record(), "state_dict": self.module.state_dict(prefix=WEIGHT_PREFIX)}, file
+            )
+
+    def child(self, module: nn.Module, name: str) -> Self:
+        """The terms and training data carry over. The threshold does not."""
+        return replace(
+            self, module=module, card=replace(self.card, name=name, parent=self.card.name, calibration=None)
+        )
+
+    def inputs(self, crops: np.ndarray | Tensor) -> Tensor:
+        """From uint8 RGB [batch, height, width, 3] to what the module takes, on its device."""
+        pixels = torch.as_tensor(crops, device=next(self.module.parameters()).device)
+        pixels = pixels.flip(3) if self.card.colour == "BGR" else pixels
+        return (pixels.permute(0, 3, 1, 2).float() - self.card.mean) / self.card.std
+
+
+def read_checkpoint(path: PathLike) -> dict[str, Any]:
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise FacekitError(f"{path}: {error.strerror}") from error
+    except pickle.UnpicklingError as error:
+        raise FacekitError(
+            f"{path}: not a checkpoint of plain tensors; facekit never runs a file's code"
+        ) from error
+    except (RuntimeError, EOFError, KeyError, IndexError, ValueError) as error:
+        raise FacekitError(f"{path}: not a checkpoint, or cut short") from error
+
+
+def _own_architecture(name: str, source: PathLike) -> Callable[..., nn.Module]:
+    """A network defined in a file of `models/backbones`, or the ONNX graph."""
+    home, _, class_name = name.rpartition(".")
+    homes = [f"{backbones.__name__}.{file.name}" for file in pkgutil.iter_modules(backbones.__path__)]
+    found = (
+        getattr(importlib.import_module(home), class_name, None)
+        if home in (*homes, OnnxGraph.__module__)
+        else None
+    )
+    if isinstance(found, type) and issubclass(found, nn.Module) and found.__module__ == home:
+        return found
+    raise FacekitError(f"{source}: names code ({name}) that is not one of facekit's architectures")

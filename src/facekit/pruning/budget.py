@@ -1,0 +1,66 @@
+from dataclasses import dataclass
+
+from facekit.core.errors import FacekitError, check_choice, check_share
+from facekit.pruning.device import Device
+from facekit.pruning.layers import Layer
+
+# Writing one activation takes about as long as this many multiply-accumulates.
+MACS_AN_ACTIVATION = 24
+_KINDS = ("macs", "params", "latency", "max_loss")
+
+
+@dataclass(frozen=True)
+class Budget:
+    """At most one limit: a share of the uncut model's cost, or the accuracy that may be lost, from 0 to 1."""
+
+    macs: float | None = None
+    params: float | None = None
+    latency: float | None = None
+    max_loss: float | None = None
+    # `error` takes most where it hurts least for each unit of cost; `uniform` takes the same share everywhere.
+    spread: str = "error"
+
+    def __post_init__(self) -> None:
+        check_choice("budget.spread", self.spread, ("error", "uniform"))
+        given = [kind for kind in _KINDS if getattr(self, kind) is not None]
+        if len(given) > 1:
+            raise FacekitError(f"budget.{given[0]} and budget.{given[1]} are both set; choose one")
+        for kind in given:
+            check_share(f"budget.{kind}", getattr(self, kind))
+
+    @property
+    def kind(self) -> str | None:
+        return next((kind for kind in _KINDS if getattr(self, kind) is not None), None)
+
+
+class Meter:
+    """Prices a model's layers in a budget's unit, as shares of the uncut model's total."""
+
+    def __init__(self, kind: str | None, uncut: list[Layer], device: Device) -> None:
+        self.kind = kind
+        self.unit = {"params": "parameters", "latency": "estimated time"}.get(kind or "", "MACs")
+        self._ms_a_mac: dict[str, float] = {}
+        self._fixed, self._uncut = 0.0, 1.0
+        if kind == "latency" and device.latency_share is None:
+            times, self._fixed = device.layer_times(uncut)
+            self._ms_a_mac = {layer.name: times[layer.name] / layer.macs for layer in uncut}
+        self._uncut = self.share(uncut)
+
+    def prices(self, layers: list[Layer]) -> tuple[dict[str, float], dict[str, float], float]:
+        """As `CostModel` takes them: what grows with inputs times outputs, with outputs alone, and not at all."""
+        whole = {
+            layer.name: (
+                layer.parameters if self.kind == "params" else layer.macs * self._ms_a_mac.get(layer.name, 1)
+            )
+            / self._uncut
+            for layer in layers
+        }
+        estimated = self.kind == "latency" and not self._ms_a_mac
+        written = {
+            layer.name: MACS_AN_ACTIVATION * layer.activations / self._uncut for layer in layers if estimated
+        }
+        return whole, written, self._fixed / self._uncut
+
+    def share(self, layers: list[Layer]) -> float:
+        whole, written, fixed = self.prices(layers)
+        return sum(whole.values()) + sum(written.values()) + fixed

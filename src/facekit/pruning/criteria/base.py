@@ -1,0 +1,86 @@
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from facekit.core.errors import FacekitError, check_share
+from facekit.pruning.device import Device
+from facekit.pruning.layers import Layer, weighted
+from facekit.pruning.subject import Subject
+from facekit.pruning.surgery import ChannelGroup
+
+Scores = dict[ChannelGroup, Tensor]
+
+
+def floor_share(share: float, count: int) -> int:
+    """floor(share * count) as on paper: in binary, (1 - 0.9) * 10 is just under 1."""
+    return math.floor(share * count + 1e-9)
+
+
+def ranking(scores: Tensor) -> Tensor:
+    """Channels from best to worst. Ties go to the lower index."""
+    return scores.cpu().argsort(descending=True, stable=True)
+
+
+def best(scores: Tensor, count: int) -> Tensor:
+    return ranking(scores)[:count].sort().values
+
+
+def width_at(rate: float, width: int) -> int:
+    return max(1, width - floor_share(rate, width))
+
+
+def filter_scores(subject: Subject, group: ChannelGroup, score: Callable[[Tensor], Tensor]) -> Tensor:
+    """Sum a score of [filter, weight] over the group's target layers."""
+    parts = [
+        score(weighted(subject.model, member.layer).weight.detach().flatten(1))[member.index].sum(1)
+        for member in subject.filters(group)
+    ]
+    return torch.stack(parts).sum(0)
+
+
+class Criterion(ABC):
+    """Scores channels. It never cuts or trains. Only `scores` is required."""
+
+    # Score each group on the model as pruned so far, not on the intact one.
+    sequential: ClassVar[bool] = False
+
+    @abstractmethod
+    def scores(self, subject: Subject, groups: list[ChannelGroup]) -> Scores:
+        """One score for each channel of each group. Higher scores stay."""
+
+    def own_width(self, subject: Subject, group: ChannelGroup, scores: Tensor) -> int:
+        """How many channels stay when no budget decides."""
+        raise FacekitError(f"{type(self).__name__} has no amounts of its own: set a budget")
+
+    def targets(
+        self, select: Callable[[list[Layer]], list[Layer]], layers: list[Layer], device: Device
+    ) -> list[Layer]:
+        """`select` applies the user's `layers` settings to the layers that the method usually takes."""
+        return select([layer for layer in layers if not layer.depthwise])
+
+    def weight_masks(self) -> dict[str, Tensor]:
+        """By layer, the single weights that the last scoring would keep. The others are set to zero."""
+        return {}
+
+    @property
+    def starts_afresh(self) -> bool:
+        """Whether a layer that shrinks gets new weights in place of its best filters."""
+        return False
+
+
+@dataclass
+class RateCriterion(Criterion):
+    """In its own mode, removes the same share of every target."""
+
+    rate: float = 0.3
+
+    def __post_init__(self) -> None:
+        check_share("rate", self.rate)
+
+    def own_width(self, subject: Subject, group: ChannelGroup, scores: Tensor) -> int:
+        return width_at(self.rate, group.width)

@@ -1,0 +1,88 @@
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from facekit.core.errors import check_at_least, check_choice, check_share
+from facekit.models.fast_cpu import FastCpuBackward
+from facekit.pruning.criteria.base import Criterion, Scores
+from facekit.pruning.layers import weighted
+from facekit.pruning.probe import evaluating
+from facekit.pruning.subject import Subject
+from facekit.pruning.surgery import ChannelGroup
+
+
+def important_weights(gradient: Tensor, steps: int, gamma: float) -> Tensor:
+    """Which weights reach their filter's threshold, which rises until the count that reaches it levels off."""
+    sizes = gradient.flatten(1).abs().double().cpu()
+    largest, weights = sizes.amax(1, keepdim=True), sizes.shape[1]
+    thresholds = torch.arange(1, steps + 1).double() / steps * largest
+    counts = weights - torch.searchsorted(sizes.sort(1).values.contiguous(), thresholds)
+    level = counts.diff(dim=1).abs() * steps < gamma * weights
+    level[:, -1] = True
+    final = thresholds.gather(1, level.int().argmax(1, keepdim=True) + 1)
+    return ((sizes >= final) & (largest > 0)).view(gradient.shape)
+
+
+@dataclass
+class GradientCount(Criterion):
+    """Counts each filter's weights with a large gradient. The counts set every layer's width by themselves."""
+
+    coefficient: float = 0.5
+    steps: int = 100
+    gamma: float = 1.0
+    # `zero` also sets the weights below the threshold to zero, and counts those left that are not zero.
+    variant: str = "count"
+    # `resize` gives a layer that shrinks fresh weights.
+    action: str = "remove"
+
+    def __post_init__(self) -> None:
+        check_share("coefficient", self.coefficient)
+        check_choice("variant", self.variant, ("count", "zero"))
+        check_choice("action", self.action, ("remove", "resize"))
+        check_at_least("steps", self.steps, 2)
+        check_at_least("gamma", self.gamma, 0.0)
+        self._masks: dict[str, Tensor] = {}
+
+    def scores(self, subject: Subject, groups: list[ChannelGroup]) -> Scores:
+        names = [member.layer for group in groups for member in subject.filters(group)]
+        masks = {
+            name: important_weights(gradient, self.steps, self.gamma)
+            for name, gradient in _gradients(subject, names).items()
+        }
+        if self.variant == "zero":
+            self._masks = masks = {
+                name: mask & (weighted(subject.model, name).weight != 0).cpu() for name, mask in masks.items()
+            }
+        counts = {name: mask.flatten(1).sum(1).double() for name, mask in masks.items()}
+        shares = {name: count / count.max() if count.any() else count + 1 for name, count in counts.items()}
+        # A channel stays if any target layer keeps it.
+        return {
+            group: torch.cat([shares[x.layer][x.index] for x in subject.filters(group)], 1).amax(1)
+            for group in groups
+        }
+
+    def own_width(self, subject: Subject, group: ChannelGroup, scores: Tensor) -> int:
+        return int((scores >= self.coefficient - 1e-12).sum())
+
+    def weight_masks(self) -> dict[str, Tensor]:
+        return self._masks
+
+    @property
+    def starts_afresh(self) -> bool:
+        return self.action == "resize"
+
+
+def _gradients(subject: Subject, names: list[str]) -> dict[str, Tensor]:
+    """The mean over the calibration batches. Weights, their `.grad` and BatchNorm's statistics stay as they are."""
+    weights = {name: weighted(subject.model, name).weight for name in names}
+    means = {name: torch.zeros_like(weight) for name, weight in weights.items()}
+    with evaluating(subject.model, gradients=True), torch.enable_grad():
+        for batch in subject.probe.batches:
+            with FastCpuBackward():
+                loss = subject.probe.loss(subject.model, batch)
+            for mean, gradient in zip(
+                means.values(), torch.autograd.grad(loss, [*weights.values()]), strict=True
+            ):
+                mean += gradient / len(subject.probe.batches)
+    return means

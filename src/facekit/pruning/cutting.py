@@ -1,0 +1,57 @@
+"""One cut: score, choose the widths, remove, refit."""
+
+import copy
+from collections.abc import Callable
+from dataclasses import replace
+
+import torch
+from torch import Tensor, nn
+
+from facekit.core.errors import FacekitError
+from facekit.pruning.criteria.base import Criterion, Scores, best
+from facekit.pruning.layers import weighted
+from facekit.pruning.refit import refit
+from facekit.pruning.statistics import reestimate_batch_norm
+from facekit.pruning.subject import Subject
+from facekit.pruning.surgery import ChannelGroup, Kept, cut, silence
+
+
+def choose_channels(
+    criterion: Criterion,
+    subject: Subject,
+    width_of: Callable[[ChannelGroup, Tensor], int],
+    scores: Scores | None = None,
+) -> Kept:
+    """`scores` saves scoring the intact model a second time."""
+    if not criterion.sequential:
+        scores = scores or checked_scores(criterion, subject, subject.groups)
+        return {group: best(scores[group], width_of(group, scores[group])) for group in subject.groups}
+    kept, so_far = {}, replace(subject, model=copy.deepcopy(subject.model))
+    for group in subject.groups:
+        current = checked_scores(criterion, so_far, [group])[group]
+        kept[group] = best(current, width_of(group, current))
+        silence(so_far.model, {group: kept[group]})
+    return kept
+
+
+def checked_scores(criterion: Criterion, subject: Subject, groups: list[ChannelGroup]) -> Scores:
+    scores = criterion.scores(subject, groups)
+    for group in groups:
+        if scores[group].shape != (group.width,) or scores[group].isnan().any():
+            raise FacekitError(f"{type(criterion).__name__} gave no number for each channel of {group.name}")
+    return scores
+
+
+@torch.no_grad()
+def cut_copy(criterion: Criterion, subject: Subject, kept: Kept, refitting: bool) -> nn.Module:
+    child = copy.deepcopy(subject.model)
+    for name, mask in criterion.weight_masks().items():
+        weighted(child, name).weight *= mask.to(subject.probe.example.device)
+    staying = cut(child, kept)
+    if criterion.starts_afresh:
+        for name in staying:
+            child.get_submodule(name).reset_parameters()  # type: ignore[operator]
+        reestimate_batch_norm(child, (images for images, _ in subject.probe.batches))
+    elif refitting:
+        refit(child, subject.model, subject.layers, staying, subject.probe)
+    return child

@@ -1,0 +1,123 @@
+"""How much the model's output moves when channels go and the next layers are refitted without them.
+
+At each consumer, a removed channel is replaced by its best linear prediction from those that stay. What that
+prediction misses reaches the output through the gradient of a random projection of the output.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from facekit.models.fast_cpu import FastCpuBackward
+from facekit.pruning.probe import Batch, Probe, evaluating, layer_inputs
+from facekit.pruning.surgery import ChannelGroup, Member
+
+ROWS_A_BATCH = 4096
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Second moments over a group's channels, one matrix for each consumer."""
+
+    mean: Tensor
+    covariance: Tensor
+    # Of the output's gradient with respect to the channels.
+    sensitivity: Tensor
+
+
+def _by_channel(values: Tensor, member: Member, convolution: bool) -> Tensor:
+    """[sample, position, channel]"""
+    values = values.movedim(1, -1) if convolution else values
+    if member.index.shape != (values.shape[-1], 1) or member.index[0, 0] != 0:
+        values = values[..., member.index.T]
+    return values.reshape(len(values), -1, len(member.index))
+
+
+def _observe(
+    model: nn.Module, groups: Sequence[ChannelGroup], probe: Probe, batches: Sequence[Batch]
+) -> Iterator[dict[Member, tuple[Tensor, Tensor]]]:
+    """For each batch, what every consumer read, and the gradient with respect to it."""
+    members = [member for group in groups for member in group.consumers]
+    generator = torch.Generator().manual_seed(0)
+    for images, _ in batches:
+        with evaluating(model, gradients=False), torch.enable_grad(), FastCpuBackward():
+            with layer_inputs(model, {member.layer for member in members}) as read:
+                signal = probe.signal(model(images.detach().requires_grad_()))
+            direction = torch.randn(signal.shape, generator=generator).to(signal)
+        gradients = dict(zip(read, torch.autograd.grad(signal, [*read.values()], direction), strict=True))
+        seen = {}
+        for member in members:
+            convolution = isinstance(model.get_submodule(member.layer), nn.Conv2d)
+            seen[member] = (
+                _by_channel(read[member.layer].detach(), member, convolution),
+                _by_channel(gradients[member.layer], member, convolution),
+            )
+        yield seen
+
+
+def measure_moments(
+    model: nn.Module, groups: Sequence[ChannelGroup], probe: Probe
+) -> dict[ChannelGroup, Moments]:
+    sums: dict[Member, list[Tensor]] = {}
+    for seen in _observe(model, groups, probe, probe.batches):
+        for member, (values, gradients) in seen.items():
+            rows = torch.randperm(values[..., 0].numel())[:ROWS_A_BATCH]
+            x, g = values.flatten(0, 1)[rows], gradients.flatten(0, 1)[rows]
+            mean = x.mean(0)
+            centred, mean = x - mean, mean.double()
+            square = (centred.T @ centred).double() + len(x) * mean.outer(mean)
+            parts = [mean.new_tensor(len(x)), len(x) * mean, square, values.shape[1] * (g.T @ g).double()]
+            sums[member] = (
+                [a + b for a, b in zip(sums[member], parts, strict=True)] if member in sums else parts
+            )
+    return {group: _moments([sums[member] for member in group.consumers]) for group in groups}
+
+
+def _moments(sums: list[list[Tensor]]) -> Moments:
+    count, total, square, sensitivity = (torch.stack(parts).cpu() for parts in zip(*sums, strict=True))
+    mean, count = total / count[:, None], count[:, None, None]
+    covariance = square / count - mean[:, :, None] * mean[:, None, :]
+    variance = covariance.diagonal(dim1=1, dim2=2).clamp(min=0)
+    # With few rows for each channel, channels look more predictable than they are.
+    shrinkage = 1e-4 + 0.1 * mean.shape[1] / count[:, 0]
+    floor = 1e-8 * variance.mean(1, keepdim=True) + 1e-20
+    return Moments(mean, covariance + torch.diag_embed(shrinkage * variance + floor), sensitivity / count)
+
+
+def damage_curves(
+    model: nn.Module, probe: Probe, moments: dict[ChannelGroup, Moments], rankings: dict[ChannelGroup, Tensor]
+) -> dict[ChannelGroup, Tensor]:
+    """`curve[k]` is the squared output error, to first order, with only the first k channels of the ranking."""
+    bases = {}
+    for group, ranking in rankings.items():
+        # In the Cholesky basis, component t is what channel t adds to the channels before it.
+        factors = torch.linalg.cholesky(moments[group].covariance[:, ranking][:, :, ranking])
+        identity = torch.eye(group.width, dtype=factors.dtype)
+        inverses = torch.linalg.solve_triangular(factors, identity, upper=False)
+        back = ranking.argsort()
+        for member, *basis in zip(
+            group.consumers, moments[group].mean, inverses.mT[:, back], factors[:, back], strict=True
+        ):
+            bases[member] = [matrix.to(probe.example) for matrix in basis]
+    errors: dict[ChannelGroup, list[Tensor]] = {group: [] for group in rankings}
+    for seen in _observe(model, list(rankings), probe, probe.batches[: max(1, len(probe.batches) // 2)]):
+        for group in rankings:
+            effects = []
+            for member in group.consumers:
+                (values, gradients), (mean, to_components, to_channels) = seen[member], bases[member]
+                effects.append(((values - mean) @ to_components).mul_(gradients @ to_channels).sum(1))
+            errors[group].append(torch.stack(effects).sum(0).flip(1).cumsum(1).flip(1).square().cpu())
+    return {group: torch.cat([torch.cat(parts).mean(0), torch.zeros(1)]) for group, parts in errors.items()}
+
+
+@torch.no_grad()
+def measured_damage(model: nn.Module, parent: nn.Module, probe: Probe, batches: int = 4) -> float:
+    """The mean squared distance between two models' outputs, in the unit of the curves."""
+    with evaluating(model), evaluating(parent):
+        misses = [
+            probe.signal(model(images)) - probe.signal(parent(images))
+            for images, _ in probe.batches[:batches]
+        ]
+    return float(torch.cat(misses).square().sum(1).mean())

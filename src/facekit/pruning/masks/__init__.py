@@ -1,0 +1,1 @@
+"""Ways to mask weights, one a file."""

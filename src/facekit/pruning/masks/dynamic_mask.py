@@ -1,0 +1,58 @@
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from facekit.core.errors import check_at_least, check_choice, check_share
+from facekit.pruning.masks.base import MaskRule
+
+
+def _keep(sizes: Tensor, rate: float) -> Tensor:
+    """In each row, the largest floor((1 - rate) * candidates) of the candidates: the values above 0."""
+    # In binary, (1 - 0.9) * 10 is just under 1.
+    counts = ((1 - rate) * (sizes > 0).sum(1, keepdim=True).double() + 1e-9).floor()
+    order = sizes.argsort(dim=1, descending=True, stable=True)
+    leading = torch.arange(sizes.shape[1], device=sizes.device) < counts
+    return torch.zeros_like(leading).scatter_(1, order, leading)
+
+
+def _keep_along(sizes: Tensor, axes: tuple[int, ...], rate: float) -> Tensor:
+    """`_keep` within each slice that `axes` index."""
+    front = tuple(range(len(axes)))
+    moved = sizes.movedim(axes, front)
+    rows = moved.reshape(moved.shape[: len(axes)].numel(), -1)
+    return _keep(rows, rate).view(moved.shape).movedim(front, axes)
+
+
+@dataclass
+class DynamicMask(MaskRule):
+    """Splits weights into sets by value, and in each merges a channel, a spatial and a whole-set mask."""
+
+    r_channel: float = 0.3
+    r_spatial: float = 0.3
+    r_set: float = 0.4
+    threshold: float = 0.0
+    merge: str = "all"
+    channels: str = "output"
+    # Where one set ends and the next begins. A weight on a boundary belongs to the set below.
+    boundaries: Sequence[float] = (0.0,)
+
+    def __post_init__(self) -> None:
+        for name in ("r_channel", "r_spatial", "r_set"):
+            check_share(name, getattr(self, name))
+        check_at_least("threshold", self.threshold, 0.0)
+        check_choice("merge", self.merge, ("all", "any"))
+        check_choice("channels", self.channels, ("output", "input"))
+
+    def mask(self, weight: Tensor) -> Tensor:
+        weight = weight.contiguous()
+        sets = torch.bucketize(weight, weight.new_tensor(sorted(self.boundaries)))
+        merge = torch.logical_and if self.merge == "all" else torch.logical_or
+        mask = torch.zeros_like(weight, dtype=torch.bool)
+        for index in range(len(self.boundaries) + 1):
+            sizes = weight.abs() * ((sets == index) & (weight.abs() > self.threshold))
+            channel = _keep_along(sizes, (0 if self.channels == "output" else 1,), self.r_channel)
+            spatial = _keep_along(sizes, (2, 3), self.r_spatial)
+            mask |= merge(merge(channel, spatial), _keep_along(sizes, (), self.r_set))
+        return mask

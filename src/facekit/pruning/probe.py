@@ -1,0 +1,87 @@
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+# Model inputs, and whatever the task's loss needs beside them.
+Batch = tuple[Tensor, Any]
+
+
+def unit_embedding(output: Tensor) -> Tensor:
+    return functional.normalize(output.flatten(1).float())
+
+
+@dataclass(frozen=True)
+class Probe:
+    """All that pruning knows of a task."""
+
+    # Calibration data.
+    batches: Sequence[Batch]
+    # The task's loss. Its gradient must not vanish at the trained weights.
+    loss: Callable[[nn.Module, Batch], Tensor]
+    # The task's accuracy, from 0 to 1.
+    evaluate: Callable[[nn.Module], float]
+    # An endless supply of inputs to recover on.
+    stream: Callable[[], Iterator[Tensor]]
+    # The model's output as [sample, value], scaled so that squared distance means damage.
+    signal: Callable[[Any], Tensor] = unit_embedding
+    # Layers that keep all their filters.
+    protected: tuple[str, ...] = ()
+
+    @property
+    def example(self) -> Tensor:
+        return self.batches[0][0][:2]
+
+
+@contextmanager
+def watching(
+    model: nn.Module, names: Sequence[str], see: Callable[[str, Tensor, Tensor], Any]
+) -> Iterator[None]:
+    """Call `see(name, input, output)` whenever a named layer runs. What it returns replaces the output."""
+
+    def hook(name: str) -> Callable[..., Any]:
+        return lambda _, inputs, output: see(name, inputs[0], output)
+
+    with ExitStack() as handles:
+        for name in names:
+            handles.enter_context(model.get_submodule(name).register_forward_hook(hook(name)))
+        yield
+
+
+@contextmanager
+def evaluating(model: nn.Module, gradients: bool | None = None) -> Iterator[None]:
+    """Evaluation mode, with weight gradients on or off, and everything put back afterwards."""
+    modes = [(module, module.training) for module in model.modules()]
+    flags = [(parameter, parameter.requires_grad) for parameter in model.parameters()]
+    model.eval()
+    if gradients is not None:
+        model.requires_grad_(gradients)
+    try:
+        yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+        for parameter, flag in flags:
+            parameter.requires_grad_(flag)
+
+
+@contextmanager
+def layer_inputs(model: nn.Module, names: set[str]) -> Iterator[dict[str, Tensor]]:
+    """Collect each named layer's input, as an alias of its own, so that its gradient is that layer's alone."""
+    read: dict[str, Tensor] = {}
+
+    def hook(name: str) -> Callable[..., Tensor]:
+        def alias(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+            read[name] = torch.ops.aten.alias(inputs[0])
+            return read[name]
+
+        return alias
+
+    with ExitStack() as handles:
+        for name in names:
+            handles.enter_context(model.get_submodule(name).register_forward_pre_hook(hook(name)))
+        yield read

@@ -1,0 +1,98 @@
+"""Distillation: a cut model learns to give its parent's outputs again. It needs no labels."""
+
+import logging
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+from tqdm import tqdm
+
+from facekit.core.errors import FacekitError, check_at_least
+from facekit.models.fast_cpu import FastCpuBackward, has_fast_bfloat16
+from facekit.pruning.layers import Weighted
+from facekit.pruning.masks.base import Masking
+from facekit.pruning.probe import Probe, evaluating
+from facekit.pruning.soap import SoapLayer
+
+log = logging.getLogger(__name__)
+
+WARM_UP_STEPS = 25
+# Slopes and normalisation scales take plain Adam, at this share of the rate.
+VECTOR_RATE = 0.3
+# Recovery has no epochs of its own, so a mask is renewed this many times.
+MASK_ROUNDS = 10
+
+
+@dataclass(frozen=True)
+class Recovery:
+    minutes: float = 5.0
+    # If set, this many batches in place of a time, which makes a run repeatable.
+    steps: int | None = None
+    # The size of a step, as a share of each layer's root-mean-square weight.
+    lr: float = 0.01
+
+    def __post_init__(self) -> None:
+        check_at_least("recover.minutes", self.minutes, 0.0)
+        check_at_least("recover.steps", self.steps or 0, 0)
+        check_at_least("recover.lr", self.lr, 0.0)
+
+    def part(self, share: float) -> "Recovery":
+        return replace(self, minutes=self.minutes * share, steps=self.steps and round(self.steps * share))
+
+    def run(self, child: nn.Module, parent: nn.Module, probe: Probe, masking: Masking | None = None) -> None:
+        """Train the child in place. Normalisation statistics stay frozen, as refitting left them."""
+        child.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        targets = masking.targets(child, probe.example) if masking else []
+        if self.minutes if self.steps is None else self.steps:
+            with evaluating(child, gradients=True), evaluating(parent), torch.enable_grad():
+                rounds = 1
+                for done in self._train(child, parent, probe):
+                    if masking and done * MASK_ROUNDS >= rounds:
+                        masking.apply(child, targets)
+                        rounds += 1
+        if masking:
+            masking.apply(child, targets)
+
+    def _train(self, child: nn.Module, parent: nn.Module, probe: Probe) -> Iterator[float]:
+        """Yields the share that is done after each step."""
+        layers = [SoapLayer(module) for module in child.modules() if isinstance(module, Weighted)]
+        stepped = {parameter for soap in layers for parameter in soap.layer.parameters()}
+        adam = torch.optim.Adam(
+            [{"params": [x for x in child.parameters() if x not in stepped]}], betas=(0.9, 0.99), foreach=True
+        )
+        device = probe.example.device
+        start, done, recent = time.monotonic(), 0.0, 0.0
+        with tqdm(
+            desc="Recovering",
+            total=100,
+            disable=None,
+            leave=False,
+            bar_format="{l_bar}{bar}| {remaining}{postfix}",
+        ) as bar:
+            for step, images in enumerate(probe.stream(), 1):
+                with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
+                    with torch.no_grad():
+                        wanted = probe.signal(parent(images))
+                    with FastCpuBackward():
+                        found = probe.signal(child(images))
+                loss = (found - wanted).square().sum(1).mean()
+                if not math.isfinite(loss.item()):
+                    raise FacekitError(f"recovery diverged at step {step}; lower recover.lr")
+                loss.backward()
+                lr = self.lr * min(step / WARM_UP_STEPS, 1) * (1 - done)
+                for layer in layers:
+                    layer.step(lr)
+                adam.param_groups[0]["lr"] = VECTOR_RATE * lr
+                adam.step()
+                child.zero_grad()
+                recent += (loss.item() - recent) / min(step, 50)
+                done = step / self.steps if self.steps else (time.monotonic() - start) / (60 * self.minutes)
+                bar.set_postfix_str(f"error {recent:.3f}", refresh=False)
+                bar.update(min(100, int(100 * done)) - bar.n)
+                if done >= 1:
+                    break
+                yield done
+        log.info("Recovered for %s steps, to a squared error of %.3f", step, recent)
