@@ -33,6 +33,7 @@ recover:
   minutes: 5
   steps: null
   lr: 0.01
+  features: 1.0
 
 calibration_images: 512
 profile: null

@@ -29,8 +29,6 @@ from facekit.pruning.trimming import without_row
 
 log = logging.getLogger(__name__)
 
-# The share of the recovery time that is spent between cuts.
-BETWEEN_CUTS = 0.3
 LOSS_TRIALS, FIRST_TRIAL_SHARE = 6, 0.7
 
 
@@ -97,7 +95,6 @@ class _Run:
             return Pruned(self._smallest_within(budget.max_loss), self.obstacles)
         if budget.kind:
             child = self._to_budget(getattr(budget, budget.kind))
-            recovery = recovery.part(1 - BETWEEN_CUTS) if self.settings.steps > 1 else recovery
         else:
             child = self._by_own_rule()
         recovery.run(child, self.parent, self.probe, self.settings.masking)
@@ -139,8 +136,6 @@ class _Run:
             model = self._cut_to(
                 model, goal if last else start * (goal / start) ** (step / steps), measure if last else None
             )
-            if not last:
-                self.settings.recovery.part(BETWEEN_CUTS / (steps - 1)).run(model, self.parent, self.probe)
         return model
 
     def _smallest_within(self, max_loss: float) -> nn.Module:

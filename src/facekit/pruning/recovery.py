@@ -12,9 +12,10 @@ from tqdm import tqdm
 
 from facekit.core.errors import FacekitError, check_at_least
 from facekit.models.fast_cpu import FastCpuBackward, has_fast_bfloat16
+from facekit.pruning.hints import Hints
 from facekit.pruning.layers import Weighted
 from facekit.pruning.masks.base import Masking
-from facekit.pruning.probe import Probe, evaluating
+from facekit.pruning.probe import Probe, evaluating, layer_inputs
 from facekit.pruning.soap import SoapLayer
 
 log = logging.getLogger(__name__)
@@ -33,11 +34,14 @@ class Recovery:
     steps: int | None = None
     # The size of a step, as a share of each layer's root-mean-square weight.
     lr: float = 0.01
+    # The weight of inner features beside the output. It fades as recovery goes on.
+    features: float = 1.0
 
     def __post_init__(self) -> None:
         check_at_least("recover.minutes", self.minutes, 0.0)
         check_at_least("recover.steps", self.steps or 0, 0)
         check_at_least("recover.lr", self.lr, 0.0)
+        check_at_least("recover.features", self.features, 0.0)
 
     def part(self, share: float) -> "Recovery":
         return replace(self, minutes=self.minutes * share, steps=self.steps and round(self.steps * share))
@@ -63,6 +67,8 @@ class Recovery:
         adam = torch.optim.Adam(
             [{"params": [x for x in child.parameters() if x not in stepped]}], betas=(0.9, 0.99), foreach=True
         )
+        hints = Hints(child, parent, probe) if self.features else None
+        inner = hints.names if hints else set()
         device = probe.example.device
         start, done, recent = time.monotonic(), 0.0, 0.0
         with tqdm(
@@ -74,14 +80,15 @@ class Recovery:
         ) as bar:
             for step, images in enumerate(probe.stream(), 1):
                 with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
-                    with torch.no_grad():
+                    with torch.no_grad(), layer_inputs(parent, inner) as wanted_inside:
                         wanted = probe.signal(parent(images))
-                    with FastCpuBackward():
+                    with FastCpuBackward(), layer_inputs(child, inner) as found_inside:
                         found = probe.signal(child(images))
+                    hint = hints.loss(found_inside, wanted_inside) if hints else 0.0
                 loss = (found - wanted).square().sum(1).mean()
                 if not math.isfinite(loss.item()):
                     raise FacekitError(f"recovery diverged at step {step}; lower recover.lr")
-                loss.backward()
+                (loss + self.features * (1 - done) * hint).backward()
                 lr = self.lr * min(step / WARM_UP_STEPS, 1) * (1 - done)
                 for layer in layers:
                     layer.step(lr)

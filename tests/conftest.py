@@ -1,0 +1,164 @@
+import json
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from facekit import Pipeline
+from facekit.cli.main import main
+from facekit.core.image import encode_image, read_image, resize
+from facekit.evaluation.protocols import from_people
+from facekit.evaluation.verification import evaluate
+from facekit.inference.presets import import_model
+
+SHARED = Path(__file__).parents[2] / "shared"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def isolated(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FACEKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
+        for name in ("FACEKIT_MODEL", "FACEKIT_DETECTOR", "FACEKIT_DEBUG"):
+            patch.delenv(name, raising=False)
+        yield
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not (SHARED / "data").is_dir():
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs the research data in ../shared")
+    return SHARED
+
+
+@pytest.fixture(scope="session")
+def lfw(shared):
+    return shared / "data/lfw"
+
+
+@pytest.fixture(scope="session")
+def vectors(shared):
+    return json.loads((shared / "method-vectors.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    return tmp_path_factory.mktemp("models")
+
+
+@pytest.fixture(scope="session")
+def uncalibrated(shared, models):
+    import_model(shared / "data/models/mobilefacenet_casia.onnx", "arcface", "tests only", "CASIA").save(
+        models / "raw.onnx"
+    )
+    return models / "raw.onnx"
+
+
+@pytest.fixture(scope="session")
+def recogniser(uncalibrated, lfw, models):
+    names = (lfw / "train-outside-folds-1-3.txt").read_text().split()[:2400:2]
+    protocol = from_people(
+        "lfw", [lfw / "crops" / name for name in names], [name.split("/")[0] for name in names]
+    )
+    pipeline = Pipeline(uncalibrated)
+    calibration = evaluate(pipeline, protocol, aligned=True).calibrate()
+    pipeline.embedder.model.with_card(name="mobilefacenet", calibration=calibration).save(
+        models / "recogniser.onnx"
+    )
+    return models / "recogniser.onnx"
+
+
+@pytest.fixture(scope="session")
+def yunet(shared, models):
+    import_model(shared / "data/models/face_detection_yunet_2023mar.onnx", "yunet").save(
+        models / "yunet.onnx"
+    )
+    return models / "yunet.onnx"
+
+
+@pytest.fixture(scope="session")
+def scrfd(shared, models):
+    import_model(shared / "data/models/det_500m.onnx", "scrfd").save(models / "scrfd.onnx")
+    return models / "scrfd.onnx"
+
+
+@pytest.fixture(scope="session")
+def mtcnn(models):
+    assert main(["export", "mtcnn", "--out", str(models / "mtcnn.onnx")]) == 0
+    return models / "mtcnn.onnx"
+
+
+@pytest.fixture(scope="session")
+def pipeline(recogniser, yunet):
+    return Pipeline(recogniser, yunet)
+
+
+@pytest.fixture(scope="session")
+def portraits(lfw, pipeline):
+    """Three photos each of four people, with nobody else in them."""
+    people = {}
+    for folder in sorted((lfw / "photos").iterdir()):
+        files = sorted(folder.iterdir())
+        alone = [file for file in files if len(pipeline.detect(file)) == 1] if len(files) > 3 else []
+        if len(alone) >= 3:
+            people[folder.name] = alone[:3]
+        if len(people) == 4:
+            return people
+
+
+@pytest.fixture(scope="session")
+def portrait(portraits):
+    return next(iter(portraits.values()))[0]
+
+
+@pytest.fixture(scope="session")
+def att(tmp_path_factory):
+    """Twenty AT&T people, cut square, which is near enough to aligned for small training runs."""
+    from facekit.jobs.demo import att_photo
+
+    root = tmp_path_factory.mktemp("att")
+    for person in range(1, 21):
+        (root / f"s{person}").mkdir()
+        for number in range(1, 7):
+            crop = resize(read_image(att_photo(person, number))[14:106], 112, 112)
+            (root / f"s{person}/{number}.png").write_bytes(encode_image(crop, "crop.png"))
+    return root
+
+
+@dataclass
+class Outcome:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    def refused(self, *words):
+        """Status 2, no result, and one line with these words."""
+        assert (self.status, self.out) == (2, ""), self
+        assert len(self.err.splitlines()) == 1 and "unexpected" not in self.err, self.err
+        for word in words:
+            assert str(word) in self.err
+
+
+@pytest.fixture
+def facekit(capfd, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        capfd.readouterr()
+        return Outcome(main([str(argument) for argument in arguments]), *capfd.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def with_models(recogniser, yunet, monkeypatch):
+    monkeypatch.setenv("FACEKIT_MODEL", str(recogniser))
+    monkeypatch.setenv("FACEKIT_DETECTOR", str(yunet))

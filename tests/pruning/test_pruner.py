@@ -1,0 +1,125 @@
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+
+from facekit import FacekitError
+from facekit.jobs import settings
+from facekit.jobs.configuration import compose
+from facekit.pruning.budget import Budget, Meter
+from facekit.pruning.criteria.magnitude import Magnitude
+from facekit.pruning.criteria.random import Random
+from facekit.pruning.criteria.reconstruction import Reconstruction
+from facekit.pruning.damage import measured_damage
+from facekit.pruning.layers import LayerSelector, trace_layers
+from facekit.pruning.masks.base import Masking
+from facekit.pruning.masks.dynamic_mask import DynamicMask
+from facekit.pruning.pruner import Pruner
+from facekit.pruning.recovery import Recovery
+
+METHODS = ["reconstruction", "feature_svd", "gradient_count", "latency_sensitivity", "magnitude", "random"]
+PLAIN = Pruner(Reconstruction(), Budget(macs=0.4), recovery=Recovery(0), multiple=4, trim=False)
+
+
+def share(child, parent, probe, kind="macs", device=None):
+    return Meter(kind, trace_layers(parent, probe.example), device).share(trace_layers(child, probe.example))
+
+
+def configured(*overrides):
+    return settings.pruner_of(compose("prune", ["recover.minutes=0", "cut.multiple=2", *overrides]), None)
+
+
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("kind", ["macs", "params", "latency"])
+def test_every_method_meets_every_budget(small, probe, device, method, kind):
+    before = copy.deepcopy(small.state_dict())
+    child = configured(f"pruning={method}", f"budget.{kind}=0.5").prune(small, probe, device).model
+    assert 0.4 < share(child, small, probe, kind, device) <= 0.5
+    assert child(probe.example).shape == (2, 12)
+    assert all(value.equal(before[key]) for key, value in small.state_dict().items())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_has_its_own_mode(small, probe, device, method):
+    harder = {
+        "gradient_count": ["pruning.criterion.coefficient=0.9"],
+        "latency_sensitivity": ["pruning.criterion.max_loss=0.05"],
+    }
+    child = configured(f"pruning={method}", *harder.get(method, [])).prune(small, probe, device).model
+    assert share(child, small, probe) < 0.95
+
+
+def test_a_rate_is_rounded_up_to_the_multiple_and_only_targets_shrink(small, probe, device):
+    pruner = replace(
+        PLAIN, criterion=Magnitude(0.45), budget=Budget(), layers=LayerSelector(names=["expand*"])
+    )
+    for multiple, width in ((1, 18), (8, 24)):
+        child = replace(pruner, multiple=multiple).prune(small, probe, device).model
+        assert [len(layer.weight) for layer in (child.stem[0], child.expand[0], child.down[0])] == [
+            16,
+            width,
+            24,
+        ]
+
+
+def test_a_measured_latency_decides_where_the_estimate_would_not(small, probe, device):
+    def with_overhead(model):
+        return 0.4 + 0.6 * share(model, small, probe)
+
+    child = (
+        replace(PLAIN, budget=Budget(latency=0.6), multiple=2)
+        .prune(small, probe, replace(device, latency_share=with_overhead))
+        .model
+    )
+    assert 0.55 < with_overhead(child) <= 0.6
+
+
+def test_an_unreachable_budget_is_named(small, probe, device):
+    with pytest.raises(FacekitError, match=r"budget.macs=0.01 is out of reach"):
+        replace(PLAIN, budget=Budget(macs=0.01)).prune(small, probe, device)
+
+
+def test_max_loss_finds_smaller_models_for_larger_losses(small, probe, device):
+    shares = []
+    for loss in (0.003, 0.03):
+        child = replace(PLAIN, budget=Budget(max_loss=loss)).prune(small, probe, device).model
+        assert probe.evaluate(child) >= 1 - loss
+        shares.append(share(child, small, probe))
+    assert shares[1] < shares[0] < 1
+
+
+def test_each_part_of_the_recipe_lowers_the_error(small, probe, probe_for, device):
+    unseen = probe_for(small)
+    recipes = [
+        replace(PLAIN, criterion=Random(), refit=False),
+        replace(PLAIN, criterion=Random()),
+        PLAIN,
+        replace(PLAIN, recovery=Recovery(steps=150)),
+    ]
+    errors = [measured_damage(recipe.prune(small, probe, device).model, small, unseen) for recipe in recipes]
+    assert errors == sorted(errors, reverse=True) and errors[-1] < errors[0] / 10
+
+
+def test_masks_and_cuts_combine(small, probe, device):
+    child = (
+        replace(PLAIN, masking=Masking(DynamicMask()), recovery=Recovery(steps=12))
+        .prune(small, probe, device)
+        .model
+    )
+    assert share(child, small, probe) <= 0.4 and (child.down[0].weight == 0).float().mean() >= 0.4
+
+
+def test_protected_layers_keep_their_filters(small, probe, device):
+    child = (
+        replace(PLAIN, budget=Budget(macs=0.6))
+        .prune(small, replace(probe, protected=("project.0",)), device)
+        .model
+    )
+    assert len(child.stem[0].weight) == 16
+
+
+def test_recovery_that_diverges_says_so(small, probe, device):
+    broken = replace(probe, stream=lambda: iter([torch.full_like(probe.example, torch.nan)]))
+    with pytest.raises(FacekitError, match="diverged"):
+        replace(PLAIN, recovery=Recovery(steps=3)).prune(small, broken, device)

@@ -1,0 +1,116 @@
+import copy
+
+import pytest
+import torch
+from torch import nn
+
+from facekit.pruning.damage import damage_curves, measured_damage
+from facekit.pruning.graph import find_groups
+from facekit.pruning.layers import trace_layers
+from facekit.pruning.patches import by_group, input_rows, output_rows, weight_matrix
+from facekit.pruning.refit import refit
+from facekit.pruning.surgery import cut, silence
+from facekit.pruning.trimming import without_row
+
+
+def halves(groups):
+    return {group: torch.randperm(group.width)[: group.width // 2].sort().values for group in groups}
+
+
+def test_groups_follow_every_coupling(subject):
+    members = [
+        [[member.layer for member in role] for role in (group.producers, group.consumers)]
+        for group in subject.groups
+    ]
+    assert members == [
+        [["stem.0", "project.0"], ["expand.0", "down.0"]],
+        [["expand.0"], ["project.0"]],
+        [["down.0"], ["embed"]],
+    ]
+
+
+def test_masked_and_removed_channels_agree(subject):
+    kept = halves(subject.groups)
+    removed, masked, silenced = (copy.deepcopy(subject.model) for _ in range(3))
+    cut(removed, kept)
+    silence(silenced, kept)
+    for group, blocks in zip(
+        subject.groups, ([masked.stem, masked.project], [masked.depthwise], [masked.down]), strict=True
+    ):
+        mask = torch.zeros(group.width).index_fill(0, kept[group], 1).view(-1, 1, 1)
+        for block in blocks:
+            block.register_forward_hook(lambda _, __, output, mask=mask: output * mask)
+    images = subject.probe.example
+    assert removed.depthwise[0].weight.shape == (16, 1, 3, 3)
+    for model in (masked, silenced):
+        assert (removed(images) - model(images)).abs().max() < 1e-4
+
+
+class Awkward(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.left, self.right, self.mixed = nn.Conv2d(3, 8, 3), nn.Conv2d(3, 6, 3), nn.Conv2d(14, 8, 1)
+        self.before, self.grouped, self.last = (
+            nn.Conv2d(8, 8, 1),
+            nn.Conv2d(8, 8, 1, groups=2),
+            nn.Conv2d(8, 4, 14),
+        )
+
+    def forward(self, x):
+        x = self.mixed(torch.cat([self.left(x), self.right(x)], 1).relu()).softmax(1)
+        return self.last(self.grouped(self.before(x)))
+
+
+def test_what_cannot_be_cut_is_named_and_the_rest_is_cut(lifelike, probe_for):
+    model = lifelike(Awkward()).requires_grad_(False)
+    probe = probe_for(model)
+    groups, obstacles = find_groups(model, trace_layers(model, probe.example), probe)
+    assert obstacles == {
+        "mixed": "Softmax",
+        "before": "the grouped convolution grouped",
+        "grouped": "the grouped convolution grouped",
+    }
+    cut(model, halves(groups))
+    assert model.mixed.in_channels == 7 and model(probe.example).shape == (2, 4, 1, 1)
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"kernel_size": 1},
+        {"kernel_size": 3, "stride": 2, "padding": 1},
+        {"kernel_size": (3, 2), "dilation": 2, "groups": 2},
+        {"kernel_size": 3, "padding": "same"},
+    ],
+)
+def test_patches_reproduce_a_convolution(settings):
+    layer, x = nn.Conv2d(4, 6, bias=False, **settings), torch.randn(2, 4, 9, 8)
+    expected = output_rows(layer, layer(x))
+    patches = input_rows(layer, x, torch.arange(len(expected)), layer(x).shape)
+    assert (patches @ weight_matrix(layer, layer.weight).mT).allclose(by_group(layer, expected), atol=1e-5)
+
+
+def test_refit_undoes_much_of_a_cut_on_other_images(subject, probe_for):
+    child = copy.deepcopy(subject.model)
+    staying, unseen = cut(child, halves(subject.groups)), probe_for(subject.model)
+    before = measured_damage(child, subject.model, unseen)
+    refit(child, subject.model, subject.layers, staying, subject.probe)
+    assert measured_damage(child, subject.model, unseen) < before / 4
+
+
+def test_damage_curves_predict_the_damage_after_refit(subject):
+    hidden = subject.groups[1]
+    curve = damage_curves(subject.model, subject.probe, subject.moments, {hidden: torch.arange(32)})[hidden]
+    child = copy.deepcopy(subject.model)
+    refit(child, subject.model, subject.layers[:4], cut(child, {hidden: torch.arange(12)}), subject.probe)
+    assert curve[32] == 0 and 0.5 < curve[12] / measured_damage(child, subject.model, subject.probe) < 2
+
+
+@pytest.mark.parametrize("top", [True, False])
+def test_a_trimmed_model_ignores_those_rows(subject, top):
+    trimmed = without_row(subject.model, subject.layers, subject.probe, top)
+    images = subject.probe.example
+    changed = images.clone()
+    changed[:, :, slice(4) if top else slice(12, None)] = 9
+    assert trimmed(changed).equal(trimmed(images)) and not subject.model(changed).equal(subject.model(images))
+    assert sum(x.macs for x in trace_layers(trimmed, images)) == 0.75 * sum(x.macs for x in subject.layers)
