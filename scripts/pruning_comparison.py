@@ -21,9 +21,7 @@ from facekit.inference.model_file import ModelFile
 from facekit.inference.pipeline import Pipeline
 
 OURS = ["reconstruction", "feature_svd", "gradient_count", "latency_sensitivity", "magnitude", "random"]
-PEERS = [
-    f"tp-{importance}-{scope}" for importance in ("magnitude", "taylor") for scope in ("local", "global")
-]
+PEERS = [f"tp-{importance}-{scope}" for importance in ("magnitude", "taylor") for scope in ("local", "global")]
 
 
 def run(options):
@@ -71,9 +69,7 @@ def score(file, protocol, cache):
     record = cache / f"{file.stem}.lfw.json"
     if not record.exists() or record.stat().st_mtime < file.stat().st_mtime:
         result = evaluate(Pipeline(file, runtime="openvino", precision="fp32"), protocol, aligned=True)
-        record.write_text(
-            json.dumps({"accuracy": 100 * result.accuracy, "tar": 100 * result.scores.tar_at(1e-4)})
-        )
+        record.write_text(json.dumps({"accuracy": 100 * result.accuracy, "tar": 100 * result.scores.tar_at(1e-4)}))
     return json.loads(record.read_text())
 
 
@@ -89,12 +85,14 @@ def report(options):
         [ModelFile.open(file) for file in files], Compute(runtime="openvino", precision=options.precision)
     )
     print(
-        f"{costs[0].cpu}, {costs[0].threads} threads, {costs[0].precision}\n\n| Model | MACs | ms | LFW | TAR at 1e-4 |\n|---|---|---|---|---|"
+        f"{costs[0].cpu}, {costs[0].threads} threads, {costs[0].precision}\n\n"
+        "| Model | MACs | ms | LFW | TAR at 1e-4 |\n|---|---|---|---|---|"
     )
     for row, cost in zip(rows, costs, strict=True):
         row["ms"] = cost.latency_ms
         print(
-            f"| {row['name']} | {cost.macs / costs[0].macs:.0%} | {row['ms']:.2f} | {row['accuracy']:.2f} | {row['tar']:.1f} |"
+            f"| {row['name']} | {cost.macs / costs[0].macs:.0%} | {row['ms']:.2f} "
+            f"| {row['accuracy']:.2f} | {row['tar']:.1f} |"
         )
     if options.plot:
         plot(rows, options.plot)
@@ -134,9 +132,7 @@ def plot(rows, path):
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("action", choices=["run", "report"])
     parser.add_argument("--model", type=Path, required=True, help="the imported MobileFaceNet")
     parser.add_argument("--out", type=Path, required=True)

@@ -3,6 +3,7 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+import cv2
 import pytest
 
 from facekit import Pipeline
@@ -18,6 +19,8 @@ SHARED = Path(__file__).parents[2] / "shared"
 @pytest.fixture(scope="session", autouse=True)
 def isolated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        # The command does this before OpenCV is imported; here it already is.
+        cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         patch.setenv("FACEKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
         for name in ("FACEKIT_MODEL", "FACEKIT_DETECTOR", "FACEKIT_DEBUG"):
             patch.delenv(name, raising=False)
@@ -57,22 +60,16 @@ def uncalibrated(shared, models):
 @pytest.fixture(scope="session")
 def recogniser(uncalibrated, lfw, models):
     names = (lfw / "train-outside-folds-1-3.txt").read_text().split()[:2400:2]
-    protocol = from_people(
-        "lfw", [lfw / "crops" / name for name in names], [name.split("/")[0] for name in names]
-    )
+    protocol = from_people("lfw", [lfw / "crops" / name for name in names], [name.split("/")[0] for name in names])
     pipeline = Pipeline(uncalibrated)
-    calibration = evaluate(pipeline, protocol, aligned=True).calibrate()
-    pipeline.embedder.model.with_card(name="mobilefacenet", calibration=calibration).save(
-        models / "recogniser.onnx"
-    )
+    calibration = evaluate(pipeline, protocol, aligned=True).calibrate(1e-3)
+    pipeline.embedder.model.with_card(name="mobilefacenet", calibration=calibration).save(models / "recogniser.onnx")
     return models / "recogniser.onnx"
 
 
 @pytest.fixture(scope="session")
 def yunet(shared, models):
-    import_model(shared / "data/models/face_detection_yunet_2023mar.onnx", "yunet").save(
-        models / "yunet.onnx"
-    )
+    import_model(shared / "data/models/face_detection_yunet_2023mar.onnx", "yunet").save(models / "yunet.onnx")
     return models / "yunet.onnx"
 
 

@@ -64,16 +64,10 @@ class Network:
         try:
             record = json.loads(checkpoint[RECORD_KEY])
             if record["format_version"] > FORMAT_VERSION:
-                raise FacekitError(
-                    f"{path}: has checkpoint format {record['format_version']}; upgrade facekit"
-                )
+                raise FacekitError(f"{path}: has checkpoint format {record['format_version']}; upgrade facekit")
             module = _own_architecture(record["architecture"], path)(**record["arguments"])
             weights = checkpoint["state_dict"].items()
-            state = {
-                key.removeprefix(WEIGHT_PREFIX): value
-                for key, value in weights
-                if key.startswith(WEIGHT_PREFIX)
-            }
+            state = {key.removeprefix(WEIGHT_PREFIX): value for key, value in weights if key.startswith(WEIGHT_PREFIX)}
             match_shapes(module, state)
             module.load_state_dict(state)
             return cls(
@@ -94,15 +88,11 @@ class Network:
 
     def save(self, path: PathLike) -> None:
         with atomic_path(path) as temporary, temporary.open("wb") as file:
-            torch.save(
-                {RECORD_KEY: self.record(), "state_dict": self.module.state_dict(prefix=WEIGHT_PREFIX)}, file
-            )
+            torch.save({RECORD_KEY: self.record(), "state_dict": self.module.state_dict(prefix=WEIGHT_PREFIX)}, file)
 
     def child(self, module: nn.Module, name: str) -> Self:
         """The terms and training data carry over. The threshold does not."""
-        return replace(
-            self, module=module, card=replace(self.card, name=name, parent=self.card.name, calibration=None)
-        )
+        return replace(self, module=module, card=replace(self.card, name=name, parent=self.card.name, calibration=None))
 
     def inputs(self, crops: np.ndarray | Tensor) -> Tensor:
         """From uint8 RGB [batch, height, width, 3] to what the module takes, on its device."""
@@ -117,9 +107,7 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
     except OSError as error:
         raise FacekitError(f"{path}: {error.strerror}") from error
     except pickle.UnpicklingError as error:
-        raise FacekitError(
-            f"{path}: not a checkpoint of plain tensors; facekit never runs a file's code"
-        ) from error
+        raise FacekitError(f"{path}: not a checkpoint of plain tensors; facekit never runs a file's code") from error
     except (RuntimeError, EOFError, KeyError, IndexError, ValueError) as error:
         raise FacekitError(f"{path}: not a checkpoint, or cut short") from error
 
@@ -128,11 +116,7 @@ def _own_architecture(name: str, source: PathLike) -> Callable[..., nn.Module]:
     """A network defined in a file of `models/backbones`, or the ONNX graph."""
     home, _, class_name = name.rpartition(".")
     homes = [f"{backbones.__name__}.{file.name}" for file in pkgutil.iter_modules(backbones.__path__)]
-    found = (
-        getattr(importlib.import_module(home), class_name, None)
-        if home in (*homes, OnnxGraph.__module__)
-        else None
-    )
+    found = getattr(importlib.import_module(home), class_name, None) if home in (*homes, OnnxGraph.__module__) else None
     if isinstance(found, type) and issubclass(found, nn.Module) and found.__module__ == home:
         return found
     raise FacekitError(f"{source}: names code ({name}) that is not one of facekit's architectures")

@@ -12,11 +12,10 @@ from facekit.inference.model_file import ModelFile
 
 
 def imported_by(*arguments):
-    program = f"import sys\nfrom facekit.cli.main import main\ntry: main({list(map(str, arguments))})\nfinally: print(*sys.modules)"
+    program = "import sys\nfrom facekit.cli.main import main\n"
+    program += f"try: main({list(map(str, arguments))})\nfinally: print(*sys.modules)"
     return set(
-        subprocess.run(
-            [sys.executable, "-c", program], capture_output=True, text=True, check=True
-        ).stdout.split()
+        subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     )
 
 
@@ -128,9 +127,7 @@ class TestWithModels:
         facekit("calibrate", "--model", "m.onnx", "--images", att, "--aligned", "--far", "1e-6").refused(
             "needs 3,000,000 pairs"
         )
-        outcome = facekit(
-            "calibrate", "--model", "m.onnx", "--images", att, "--aligned", "--far", "0.02", "--json"
-        )
+        outcome = facekit("calibrate", "--model", "m.onnx", "--images", att, "--aligned", "--far", "0.02", "--json")
         stored = ModelFile.open("m.onnx").card.calibration
         assert (stored.far, stored.threshold, stored.people) == (0.02, outcome.json["threshold"], 20)
 
@@ -151,8 +148,7 @@ class TestWithModels:
         }
         written = (tmp_path / "crops/ann/1.jpg").stat().st_ino
         assert (
-            facekit("prepare", "raw", "crops").status == 0
-            and (tmp_path / "crops/ann/1.jpg").stat().st_ino == written
+            facekit("prepare", "raw", "crops").status == 0 and (tmp_path / "crops/ann/1.jpg").stat().st_ino == written
         )
         facekit("prepare", "crops", "raw").refused("raw", "did not write")
 

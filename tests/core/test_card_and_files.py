@@ -10,8 +10,10 @@ from facekit.core.tables import read_list
 
 CALIBRATION = Calibration(0.001, {"0.1": 0.1, "0.01": 0.2, "0.001": 0.3}, 40, 5000)
 VERSION_1 = (
-    '{"name": "m", "task": "recognition", "family": null, "input_size": [112, 96], "colour": "BGR", "mean": 0, "std": 1,'
-    ' "alignment": "five_point", "quantised": false, "calibration": {"far": 0.001, "thresholds": {"0.1": 0.1, "0.01": 0.2,'
+    '{"name": "m", "task": "recognition", "family": null, "input_size": [112, 96], "colour": "BGR",'
+    ' "mean": 0, "std": 1,'
+    ' "alignment": "five_point", "quantised": false, "calibration": {"far": 0.001, "thresholds": {"0.1": 0.1,'
+    ' "0.01": 0.2,'
     ' "0.001": 0.3}, "people": 40, "impostor_pairs": 5000}, "licence": "MIT", "training_data": "ours", "parent": "p",'
     ' "format_version": 1}'
 )

@@ -72,10 +72,7 @@ def test_every_mode_reads_as_its_rgb_rendering(picture, mode, kind):
 @pytest.mark.parametrize("kind", ["PNG", "TIFF"])
 def test_sixteen_bit_grey_is_scaled_and_not_clipped(picture, kind):
     grey = np.asarray(picture.convert("L"))
-    assert (
-        difference(read_image(encoded(Image.fromarray(grey.astype(np.uint16) * 257), kind))[..., 1], grey)
-        == 0
-    )
+    assert difference(read_image(encoded(Image.fromarray(grey.astype(np.uint16) * 257), kind))[..., 1], grey) == 0
 
 
 def test_all_kinds_of_source_agree(picture, tmp_path):
@@ -95,11 +92,7 @@ def gigapixel_png():
     def chunk(body):
         return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
 
-    return (
-        b"\x89PNG\r\n\x1a\n"
-        + chunk(b"IHDR" + struct.pack(">IIBBBBB", 40000, 40000, 8, 2, 0, 0, 0))
-        + chunk(b"IDAT")
-    )
+    return b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + struct.pack(">IIBBBBB", 40000, 40000, 8, 2, 0, 0, 0)) + chunk(b"IDAT")
 
 
 def test_bad_files_are_named_with_their_cause(picture, tmp_path, monkeypatch):

@@ -27,9 +27,7 @@ def test_too_few_people_are_named():
 def test_workers_and_epochs_differ_but_a_seed_repeats(att):
     def views():
         torch.manual_seed(0)
-        loader = DataLoader(
-            CropDataset([att / "s1/1.png"] * 16, (112, 112), augment="standard"), 8, num_workers=2
-        )
+        loader = DataLoader(CropDataset([att / "s1/1.png"] * 16, (112, 112), augment="standard"), 8, num_workers=2)
         return [crops.numpy().tobytes() for _ in range(2) for crops, _ in loader]
 
     first = views()

@@ -22,18 +22,14 @@ def test_ten_fold_accuracy_agrees_with_scikit_learn(scored):
         fars, tars, thresholds = roc_curve(same[train], scores[train], drop_intermediate=False)
         right = np.rint(tars * same[train].sum() + (1 - fars) * (~same[train]).sum())
         best = np.flatnonzero(right == right.max())[-1]
-        expected.append(
-            np.mean((scores[test] >= thresholds[best : best + 2].astype(float).mean()) == same[test])
-        )
+        expected.append(np.mean((scores[test] >= thresholds[best : best + 2].astype(float).mean()) == same[test]))
     assert fold_accuracies(scores, same, 10)[0] == pytest.approx(expected)
 
 
 def test_tar_and_eer_agree_with_scikit_learn(scored):
     fars, tars, _ = roc_curve(scored[1], scored[0], drop_intermediate=False)
     scores = Scores.of_pairs(*scored)
-    assert scores.tar_at_fars() == pytest.approx(
-        {f"{far:g}": tars[fars <= far].max() for far in (0.1, 0.01, 0.001)}
-    )
+    assert scores.tar_at_fars() == pytest.approx({f"{far:g}": tars[fars <= far].max() for far in (0.1, 0.01, 0.001)})
     assert scores.equal_error_rate() == pytest.approx(np.maximum(fars, 1 - tars).min())
 
 

@@ -71,9 +71,7 @@ def test_a_bad_pair_is_an_error_and_never_skipped(root, text, cause):
 def test_a_folder_gives_balanced_true_pairs(root):
     protocol = read_protocol(None, root)
     assert protocol.same.mean() == 0.5 and len(protocol.same) == 18
-    assert [
-        protocol.people[a] == protocol.people[b] and a != b for a, b in protocol.pairs
-    ] == protocol.same.tolist()
+    assert [protocol.people[a] == protocol.people[b] and a != b for a, b in protocol.pairs] == protocol.same.tolist()
 
 
 def test_insightface_bin(shared):
@@ -86,9 +84,7 @@ def test_insightface_bin(shared):
 def test_bin_in_every_spelling(tmp_path, protocol, as_arrays):
     images, same = [b"\xff\xd8a", b"b", b"c", b"\x80"], [True, False]
     stored = (
-        ([np.frombuffer(x, np.uint8).copy() for x in images], np.array(same))
-        if as_arrays
-        else (images, [np.True_, 0])
+        ([np.frombuffer(x, np.uint8).copy() for x in images], np.array(same)) if as_arrays else (images, [np.True_, 0])
     )
     (tmp_path / "set.bin").write_bytes(pickle.dumps(stored, protocol))
     assert read_bin(tmp_path / "set.bin") == (images, same)

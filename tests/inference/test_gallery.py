@@ -83,9 +83,7 @@ def test_search_is_exact_and_sees_other_writers(gallery, path, pipeline):
         list(pool.map(write, (0, 1)))
     assert [match.name for match in gallery.search(rows[::97])] == [str(i) for i in range(0, 5000, 97)]
     queries = unit(20, seed=1)
-    assert [match.similarity for match in gallery.search(queries)] == pytest.approx(
-        (queries @ rows.T).max(1), abs=1e-6
-    )
+    assert [match.similarity for match in gallery.search(queries)] == pytest.approx((queries @ rows.T).max(1), abs=1e-6)
 
 
 def test_kill_in_the_middle_of_a_write_loses_nothing(gallery, path, recogniser):
@@ -94,7 +92,8 @@ def test_kill_in_the_middle_of_a_write_loses_nothing(gallery, path, recogniser):
     program = f"""
 import os, numpy as np, facekit
 names = (str(i) if i < 19999 else os.kill(os.getpid(), 9) for i in range(20000))
-facekit.Gallery({str(path)!r}, facekit.Pipeline({str(recogniser)!r})).add_embeddings(names, np.full((20000, 128), 128**-0.5))
+gallery = facekit.Gallery({str(path)!r}, facekit.Pipeline({str(recogniser)!r}))
+gallery.add_embeddings(names, np.full((20000, 128), 128**-0.5))
 """
     assert subprocess.run([sys.executable, "-c", program]).returncode == -9
     assert path.stat().st_size > before
@@ -114,9 +113,7 @@ def test_false_matches_do_not_grow_with_the_gallery(gallery, pipeline, lfw):
     assert np.mean((strangers @ rows[1200:].T).max(1) >= thresholds[0]) > 0.1
 
 
-def test_another_model_is_refused_but_a_new_threshold_is_not(
-    gallery, path, portrait, other_model, uncalibrated, yunet
-):
+def test_another_model_is_refused_but_a_new_threshold_is_not(gallery, path, portrait, other_model, uncalibrated, yunet):
     gallery.enroll("a", portrait)
     for use in (lambda x: x.identify(portrait), lambda x: x.enroll("b", portrait)):
         with (

@@ -34,17 +34,13 @@ def test_verify_tells_people_apart(request, recogniser, portraits, detector):
     assert not pipeline.verify(first[0], second[0])
 
 
-@pytest.mark.parametrize(
-    ("orientation", "stored_as"), [(2, 0), (3, 3), (4, 1), (5, 5), (6, 2), (7, 6), (8, 4)]
-)
+@pytest.mark.parametrize(("orientation", "stored_as"), [(2, 0), (3, 3), (4, 1), (5, 5), (6, 2), (7, 6), (8, 4)])
 def test_orientation_changes_neither_face_nor_box(pipeline, portrait, tmp_path, orientation, stored_as):
     upright = scene(tmp_path / "upright.png", (400, 260), (portrait, 250, 140, 0))
     exif = Image.Exif()
     exif[274] = orientation
     Image.open(upright).transpose(stored_as).save(tmp_path / "turned.JPG", exif=exif, quality=97)
-    (face, expected), (turned, found) = (
-        pipeline.embed_subject(path) for path in (upright, tmp_path / "turned.JPG")
-    )
+    (face, expected), (turned, found) = (pipeline.embed_subject(path) for path in (upright, tmp_path / "turned.JPG"))
     assert turned.box == pytest.approx(face.box, abs=3)
     assert expected @ found > SAME
 
@@ -98,16 +94,12 @@ def test_the_default_finds_the_faces_that_one_look_misses(yunet, shared):
 @pytest.mark.parametrize("detector", ["yunet", "scrfd", "mtcnn"])
 @pytest.mark.parametrize("shape", [(1, 1), (10, 10), (12, 800), (800, 12), (1, 9000)])
 def test_slivers_have_no_faces(request, detector, shape):
-    assert (
-        Pipeline(detector=request.getfixturevalue(detector)).detect(np.full((*shape, 3), 99, np.uint8)) == []
-    )
+    assert Pipeline(detector=request.getfixturevalue(detector)).detect(np.full((*shape, 3), 99, np.uint8)) == []
 
 
 def test_a_bystander_never_matches(pipeline, portraits, tmp_path):
     subject, bystander, *_ = portraits.values()
-    dominated = scene(
-        tmp_path / "dominated.jpg", (640, 420), (subject[0], 420, 0, 0), (bystander[0], 200, 430, 100)
-    )
+    dominated = scene(tmp_path / "dominated.jpg", (640, 420), (subject[0], 420, 0, 0), (bystander[0], 200, 430, 100))
     assert len(pipeline.detect(dominated)) == 2
     assert pipeline.verify(dominated, subject[1]) and not pipeline.verify(dominated, bystander[1])
     row = scene(
@@ -159,9 +151,7 @@ def test_video_follows_faces_and_notices_a_cut(recogniser, yunet, portraits, tmp
     pipeline, embedded = Pipeline(recogniser, yunet), []
     expected = [pipeline.embed_subject(picture)[1] for picture in (first, second)]
     embed = pipeline.embedder.embed
-    monkeypatch.setattr(
-        pipeline.embedder, "embed", lambda crops, flip: embedded.extend(crops) or embed(crops, flip)
-    )
+    monkeypatch.setattr(pipeline.embedder, "embed", lambda crops, flip: embedded.extend(crops) or embed(crops, flip))
     scans = list(pipeline.scan(tmp_path))
     assert [(scan.frame, scan.tracks) for scan in scans] == [(frame, [frame // 20]) for frame in range(40)]
     assert len(embedded) == 2

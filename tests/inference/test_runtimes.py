@@ -36,7 +36,7 @@ def test_mtcnn_agrees_with_facenet_pytorch(mtcnn):
 
     reference, pipeline, misses = MTCNN(), Pipeline(detector=mtcnn), []
     for person in range(1, 11):
-        pixels = read_image(att_photo(person, 1))
+        pixels = np.pad(read_image(att_photo(person, 1)), ((30, 30), (30, 30), (0, 0)), "edge")
         expected = reference.detect(pixels.copy(), landmarks=True)[2][0].astype(float)
         misses.append(np.abs(pipeline.detect(pixels)[0].landmarks - expected).mean())
     assert np.mean(misses) < 1.5
@@ -79,6 +79,4 @@ def test_a_model_cannot_name_other_files_or_code(recogniser, yunet, tmp_path):
     with pytest.raises(FacekitError, match="other files"):
         ModelFile.open(tmp_path / "split.onnx")
     with pytest.raises(FacekitError, match="unknown detector family"):
-        Pipeline(detector=ModelFile.open(yunet).with_card(family="os.system")).detect(
-            np.zeros((9, 9, 3), np.uint8)
-        )
+        Pipeline(detector=ModelFile.open(yunet).with_card(family="os.system")).detect(np.zeros((9, 9, 3), np.uint8))

@@ -24,22 +24,16 @@ def test_without_labels_the_child_still_gets_a_sound_threshold(facekit, recognis
     outcome = facekit(
         "prune", f"model={recogniser}", f"data.root={strangers}", "data.holdout=0.85", "out=half.onnx", *QUICK
     )
-    assert (
-        outcome.status == 0 and "Accuracy was not measured" in outcome.out and "Ten-fold" not in outcome.out
-    )
+    assert outcome.status == 0 and "Accuracy was not measured" in outcome.out and "Ten-fold" not in outcome.out
     record = json.loads((tmp_path / "half.report.json").read_text())
     parent, child = record["parent"], record["child"]
     assert (
-        0.45 < child["macs"] / parent["macs"] <= 0.5
-        and child["bytes"] < parent["bytes"]
-        and child["agreement"] > 0.6
+        0.45 < child["macs"] / parent["macs"] <= 0.5 and child["bytes"] < parent["bytes"] and child["agreement"] > 0.6
     )
     assert all(kept % 16 == 0 for _, kept in record["channels"].values())
     card = ModelFile.open("half.onnx").card
     assert (card.parent, card.licence, card.training_data) == ("mobilefacenet", "tests only", "CASIA")
-    result = evaluate(
-        Pipeline("half.onnx"), read_protocol(lfw / "pairs-folds-1-3.txt", lfw / "crops"), aligned=True
-    )
+    result = evaluate(Pipeline("half.onnx"), read_protocol(lfw / "pairs-folds-1-3.txt", lfw / "crops"), aligned=True)
     assert result.accuracy > 0.93
     assert np.mean(result.scores.impostor >= card.calibration.threshold) < 2 * card.calibration.far
     assert sorted(file.name for file in tmp_path.iterdir()) == [
@@ -87,9 +81,7 @@ def test_masks_alone_are_never_called_faster_in_macs(facekit, uncalibrated, att)
 
 def test_bad_requests_get_one_line(facekit, recogniser, yunet, att):
     def prune(*overrides):
-        return facekit(
-            "prune", f"model={recogniser}", f"data.root={att}", "out=m.onnx", "data.holdout=0.3", *overrides
-        )
+        return facekit("prune", f"model={recogniser}", f"data.root={att}", "out=m.onnx", "data.holdout=0.3", *overrides)
 
     prune(f"out={recogniser}").refused("the input itself")
     prune("budget.macs=50").refused("budget.macs")

@@ -56,8 +56,7 @@ def test_the_fast_backward_gives_torchs_gradients(half, tolerance):
             fast = model(images)
     assert type(fast.grad_fn) is not type(plain.grad_fn)
     expected, found = (
-        torch.autograd.grad(x.float().square().sum(), [*model.parameters()], retain_graph=True)
-        for x in (plain, fast)
+        torch.autograd.grad(x.float().square().sum(), [*model.parameters()], retain_graph=True) for x in (plain, fast)
     )
     for a, b in zip(expected, found, strict=True):
         assert (a - b).norm() <= tolerance * a.norm()
@@ -68,9 +67,7 @@ def run_onnx(model, images):
     return session.run(None, {session.get_inputs()[0].name: images.numpy()})
 
 
-@pytest.mark.parametrize(
-    "name", ["mobilefacenet_casia", "face_detection_yunet_2023mar", "yunet_n_dynamic", "det_500m"]
-)
+@pytest.mark.parametrize("name", ["mobilefacenet_casia", "face_detection_yunet_2023mar", "yunet_n_dynamic", "det_500m"])
 def test_published_files_are_read_and_written_back(shared, name):
     model = onnx.load(shared / f"data/models/{name}.onnx")
     size = (112, 112) if "casia" in name else None
@@ -120,8 +117,7 @@ def mxnet_style(path, middle="Dropout"):
         ("BatchNormalization", ["s16", "b16", "m16", "v16"], {}),
     ]
     nodes = [
-        helper.make_node(op, [f"x{i}", *inputs], [f"x{i + 1}"], **extra)
-        for i, (op, inputs, extra) in enumerate(steps)
+        helper.make_node(op, [f"x{i}", *inputs], [f"x{i + 1}"], **extra) for i, (op, inputs, extra) in enumerate(steps)
     ]
     tensors = [numpy_helper.from_array(value, name) for name, value in weights.items()]
     inputs = [
@@ -165,9 +161,7 @@ def test_a_checkpoint_that_names_code_does_not_run(tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     def naming(architecture, **arguments):
-        return {
-            "facekit": json.dumps({"format_version": 1, "architecture": architecture, "arguments": arguments})
-        }
+        return {"facekit": json.dumps({"format_version": 1, "architecture": architecture, "arguments": arguments})}
 
     timm_backbone = "facekit.models.backbones.timm_backbone.TimmBackbone"
     for content in (

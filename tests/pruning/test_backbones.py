@@ -44,9 +44,7 @@ def network(request, lifelike):
 
 
 def pruned(network, probe, device, share):
-    pruner = Pruner(
-        Magnitude(), Budget(macs=share, spread="uniform"), recovery=Recovery(0), steps=1, multiple=4
-    )
+    pruner = Pruner(Magnitude(), Budget(macs=share, spread="uniform"), recovery=Recovery(0), steps=1, multiple=4)
     return pruner.prune(network.module, probe, device)
 
 
@@ -82,9 +80,7 @@ def test_the_round_trip(network, probe_for, device, tmp_path):
     imported = Network.from_onnx(exported)
     assert imported.module(probe.example).allclose(child.module(probe.example), atol=1e-4)
     again = replace(imported, module=pruned(imported, probe, device, 0.92).model)
-    assert count_macs(export(again).parse(), (1, 3, 64, 64)) < 0.95 * count_macs(
-        exported.parse(), (1, 3, 64, 64)
-    )
+    assert count_macs(export(again).parse(), (1, 3, 64, 64)) < 0.95 * count_macs(exported.parse(), (1, 3, 64, 64))
 
 
 def test_a_cut_import_loads_in_a_new_process_and_trains(recogniser, probe_for, device, tmp_path):

@@ -36,18 +36,14 @@ def test_dynamic_mask(vectors):
         settings = {key: case[key] for key in ("r_channel", "r_spatial", "r_set", "threshold", "merge")}
         for dtype in (torch.float32, torch.float64):
             assert (
-                DynamicMask(**settings).mask(torch.tensor(case["weight"], dtype=dtype)).int().tolist()
-                == case["mask"]
+                DynamicMask(**settings).mask(torch.tensor(case["weight"], dtype=dtype)).int().tolist() == case["mask"]
             )
 
 
 def test_gradient_count(vectors):
     for case in vectors["gradient_count"]:
         gradient = tensor(case["gradient"])
-        assert (
-            important_weights(gradient, case["steps"], case["gamma"]).flatten(1).sum(1).tolist()
-            == case["counts"]
-        )
+        assert important_weights(gradient, case["steps"], case["gamma"]).flatten(1).sum(1).tolist() == case["counts"]
         criterion = GradientCount(case["coefficient"], case["steps"], case["gamma"])
         removed = removed_by(
             criterion,
@@ -58,22 +54,15 @@ def test_gradient_count(vectors):
 
 
 def test_latency_sensitivity(vectors):
-    selection, searches, removal = (
-        vectors["latency_sensitivity"][key] for key in ("selection", "search", "removal")
-    )
+    selection, searches, removal = (vectors["latency_sensitivity"][key] for key in ("selection", "search", "removal"))
     assert slow_layers(selection["milliseconds"], selection["share"]) == selection["targets"]
     for case in searches:
         losses = list(case["losses"])
-        rate = search_rate(
-            lambda _, left=losses: left.pop(0), case["initial_rate"], case["step"], case["max_loss"]
-        )
+        rate = search_rate(lambda _, left=losses: left.pop(0), case["initial_rate"], case["step"], case["max_loss"])
         assert (rate, losses) == (case["rate"], [])
     accuracies = iter([1, 1, 0])
     criterion = LatencySensitivity(initial_rate=removal["rate"])
-    assert (
-        removed_by(criterion, tensor(removal["weight"]), evaluate=lambda _: next(accuracies))
-        == removal["removed"]
-    )
+    assert removed_by(criterion, tensor(removal["weight"]), evaluate=lambda _: next(accuracies)) == removal["removed"]
 
 
 def test_feature_svd(vectors):

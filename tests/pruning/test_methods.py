@@ -32,11 +32,7 @@ def test_ties_keep_the_lower_index():
 
 def test_mask_settings():
     weight = torch.randn(6, 8, 3, 3, generator=torch.Generator().manual_seed(0))
-    assert (
-        DynamicMask(channels="input")
-        .mask(weight)
-        .equal(DynamicMask().mask(weight.transpose(0, 1)).transpose(0, 1))
-    )
+    assert DynamicMask(channels="input").mask(weight).equal(DynamicMask().mask(weight.transpose(0, 1)).transpose(0, 1))
     ramp = torch.arange(1.0, 9).view(1, 8, 1, 1)
     assert ramp[DynamicMask(0, 0, 0.5, boundaries=[4.5]).mask(ramp)].tolist() == [3, 4, 7, 8]
 
@@ -114,10 +110,7 @@ def test_resize_starts_from_fresh_weights(subject):
     )
     original = subject.model.expand[0].weight[:8]
     assert removed.expand[0].weight.equal(original)
-    assert (
-        resized.expand[0].weight.shape == original.shape
-        and not resized.expand[0].weight.isclose(original).any()
-    )
+    assert resized.expand[0].weight.shape == original.shape and not resized.expand[0].weight.isclose(original).any()
 
 
 def test_latency_sensitivity_targets_slow_convolutions_and_scores_the_signed_sum(subject, device):
@@ -133,10 +126,7 @@ def test_reconstruction_agrees_with_solving_every_candidate_anew():
     covariance, sensitivity = (x @ x.mT for x in torch.randn(2, 2, 7, 12).double())
 
     def error(kept):
-        missed = (
-            covariance
-            - covariance[:, :, kept] @ covariance[:, kept][:, :, kept].inverse() @ covariance[:, kept]
-        )
+        missed = covariance - covariance[:, :, kept] @ covariance[:, kept][:, :, kept].inverse() @ covariance[:, kept]
         return (missed * sensitivity).sum()
 
     kept, order = list(range(7)), []

@@ -51,9 +51,7 @@ def test_every_method_has_its_own_mode(small, probe, device, method):
 
 
 def test_a_rate_is_rounded_up_to_the_multiple_and_only_targets_shrink(small, probe, device):
-    pruner = replace(
-        PLAIN, criterion=Magnitude(0.45), budget=Budget(), layers=LayerSelector(names=["expand*"])
-    )
+    pruner = replace(PLAIN, criterion=Magnitude(0.45), budget=Budget(), layers=LayerSelector(names=["expand*"]))
     for multiple, width in ((1, 18), (8, 24)):
         child = replace(pruner, multiple=multiple).prune(small, probe, device).model
         assert [len(layer.weight) for layer in (child.stem[0], child.expand[0], child.down[0])] == [
@@ -103,19 +101,13 @@ def test_each_part_of_the_recipe_lowers_the_error(small, probe, probe_for, devic
 
 def test_masks_and_cuts_combine(small, probe, device):
     child = (
-        replace(PLAIN, masking=Masking(DynamicMask()), recovery=Recovery(steps=12))
-        .prune(small, probe, device)
-        .model
+        replace(PLAIN, masking=Masking(DynamicMask()), recovery=Recovery(steps=12)).prune(small, probe, device).model
     )
     assert share(child, small, probe) <= 0.4 and (child.down[0].weight == 0).float().mean() >= 0.4
 
 
 def test_protected_layers_keep_their_filters(small, probe, device):
-    child = (
-        replace(PLAIN, budget=Budget(macs=0.6))
-        .prune(small, replace(probe, protected=("project.0",)), device)
-        .model
-    )
+    child = replace(PLAIN, budget=Budget(macs=0.6)).prune(small, replace(probe, protected=("project.0",)), device).model
     assert len(child.stem[0].weight) == 16
 
 

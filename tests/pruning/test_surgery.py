@@ -19,8 +19,7 @@ def halves(groups):
 
 def test_groups_follow_every_coupling(subject):
     members = [
-        [[member.layer for member in role] for role in (group.producers, group.consumers)]
-        for group in subject.groups
+        [[member.layer for member in role] for role in (group.producers, group.consumers)] for group in subject.groups
     ]
     assert members == [
         [["stem.0", "project.0"], ["expand.0", "down.0"]],

@@ -23,10 +23,7 @@ def detect(options: Namespace) -> int:
         raise FacekitError(f"{options.draw}: is among the inputs; draw somewhere else")
     frames: Iterator[Photo] = iter(())
     root = os.path.commonpath(
-        [
-            os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path) or ".")
-            for path in options.paths
-        ]
+        [os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path) or ".") for path in options.paths]
     )
     for scan in scans:
         listing = "".join(f"\n  {where(face)} score {face.score:.2f}" for face in scan.faces)
@@ -38,14 +35,10 @@ def detect(options: Namespace) -> int:
         )
         if options.draw:
             frames = read_frames(scan.path) if scan.frame == 0 else frames
-            photo, number = (
-                (Photo(scan.path), "") if scan.frame is None else (next(frames), f".{scan.frame:06d}")
-            )
+            photo, number = (Photo(scan.path), "") if scan.frame is None else (next(frames), f".{scan.frame:06d}")
             # The whole name stays, so that no picture takes the place of a photo or of another picture.
             target = Path(options.draw, f"{os.path.relpath(scan.path, root)}{number}.faces.jpg")
-            write_bytes(
-                target, encode_image(draw_faces(photo.pixels()[0], scan.faces), target), durable=False
-            )
+            write_bytes(target, encode_image(draw_faces(photo.pixels()[0], scan.faces), target), durable=False)
     return scans.status
 
 
@@ -84,9 +77,7 @@ def embed(options: Namespace) -> int:
 
 
 def verify(options: Namespace) -> int:
-    result = pipeline_of(options).verify(
-        options.a, options.b, aligned=options.aligned, threshold=options.threshold
-    )
+    result = pipeline_of(options).verify(options.a, options.b, aligned=options.aligned, threshold=options.threshold)
     used = "".join(
         f"\n  {path}: the face at {where(face)}"
         for path, face in zip((options.a, options.b), result.faces, strict=True)

@@ -11,9 +11,7 @@ from facekit.inference.gallery import Gallery
 
 
 def enroll(options: Namespace) -> int:
-    photos = [
-        (options.name or _person(file, path), file) for path in options.paths for file in find_files([path])
-    ]
+    photos = [(options.name or _person(file, path), file) for path in options.paths for file in find_files([path])]
     pipeline = pipeline_of(options)
     pipeline.load(options.aligned)
     with Gallery(options.gallery, pipeline) as gallery:
@@ -44,16 +42,14 @@ def identify(options: Namespace) -> int:
         threshold, extrapolated = gallery.threshold()
         if extrapolated:
             print(
-                f"The threshold for this gallery's size, {threshold:.3f}, is extrapolated: `facekit calibrate` on more people would measure it.",
+                f"The threshold for this gallery's size, {threshold:.3f}, is extrapolated: "
+                "`facekit calibrate` on more people would measure it.",
                 file=sys.stderr,
             )
         scans = Scans(options, pipeline)
         for scan in scans:
             matches = list(zip(scan.faces, gallery.search(scan.embeddings), strict=True))
-            faces = [
-                {"name": x.name, "similarity": x.similarity, "box": face.to_json()["box"]}
-                for face, x in matches
-            ]
+            faces = [{"name": x.name, "similarity": x.similarity, "box": face.to_json()["box"]} for face, x in matches]
             listing = "".join(f"\n  {where(face)} {match}" for face, match in matches)
             show(options, scan_json(scan, faces), f"{place(scan)}:{listing or ' no faces'}")
     return scans.status

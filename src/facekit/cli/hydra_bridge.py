@@ -58,11 +58,7 @@ def run(command: str, arguments: list[str]) -> int:
                 config.out = str(Path(config.out).with_stem(f"{Path(config.out).stem}-{job.job.num}"))
             comparison = prune.run(config)
         if comparison:
-            print(
-                json.dumps({"parent": comparison.facts[0], "child": comparison.facts[1]})
-                if as_json
-                else comparison
-            )
+            print(json.dumps({"parent": comparison.facts[0], "child": comparison.facts[1]}) if as_json else comparison)
 
     # Otherwise Hydra prints a traceback of its own and exits with 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"

@@ -18,19 +18,15 @@ def evaluate(options: Namespace) -> None:
     pipelines = [pipeline_of(options, model) for model in options.model or [None]]
     models = [pipeline.embedder.model for pipeline in pipelines]
     protocol = read_protocol(options.pairs, options.images)
-    results = [
-        verification.evaluate(pipeline, protocol, options.aligned, options.flip) for pipeline in pipelines
-    ]
+    results = [verification.evaluate(pipeline, protocol, options.aligned, options.flip) for pipeline in pipelines]
     if len({result.name for result in results}) < len(results):
         results = [replace(result, name=model.source) for result, model in zip(results, models, strict=True)]
     facts = [result.to_json() for result in results]
-    note = f"{len(protocol.same):,} pairs of {len(protocol.images):,} photos. A false-accept rate that is not listed needs more pairs."
+    note = f"{len(protocol.same):,} pairs of {len(protocol.images):,} photos. Lower false-accept rates need more pairs."
     if options.report:
         from facekit.evaluation.report import write_report
 
-        thresholds = [
-            model.card.calibration.threshold if model.card.calibration else None for model in models
-        ]
+        thresholds = [model.card.calibration.threshold if model.card.calibration else None for model in models]
         write_report(
             options.report,
             f"Evaluation on {Path(protocol.source).name}",
@@ -51,8 +47,9 @@ def calibrate(options: Namespace) -> None:
     model.with_card(calibration=calibration).save(model.source)
     tar = result.scores.tar_at(calibration.far)
     text = (
-        f"Stored the threshold {calibration.threshold:.3f} in {model.source}. Among these {calibration.people:,} people it "
-        f"accepts {calibration.far:g} of different-person pairs and {tar:.1%} of same-person pairs."
+        f"Stored the threshold {calibration.threshold:.3f} in {model.source}. Among these "
+        f"{calibration.people:,} people it accepts {calibration.far:g} of different-person pairs "
+        f"and {tar:.1%} of same-person pairs."
     )
     show(options, {"threshold": calibration.threshold, "tar": tar, **asdict(calibration)}, text)
 

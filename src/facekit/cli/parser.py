@@ -28,7 +28,7 @@ def _detector(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--detector", metavar="MODEL", help="the detector's file; default: $FACEKIT_DETECTOR")
     parser.add_argument("--min-score", type=float, metavar="S", help="the least detection score, from 0 to 1")
     parser.add_argument(
-        "--quick", action="store_true", help="one look at 640 pixels, which misses tiny faces"
+        "--quick", action="store_true", help="look no closer than 640 pixels across, which misses tiny faces"
     )
     _compute(parser)
 
@@ -88,17 +88,11 @@ def _add_making(commands: "argparse._SubParsersAction[_Parser]") -> None:
     export = _command(
         commands, "export", "making:export", "write one ONNX file with its card", _detector, _aligned, _json
     )
-    export.add_argument(
-        "source", metavar="CHECKPOINT", help="a checkpoint, `mtcnn` or, with --int8, an ONNX file"
-    )
+    export.add_argument("source", metavar="CHECKPOINT", help="a checkpoint, `mtcnn` or, with --int8, an ONNX file")
     export.add_argument("--out", required=True, metavar="FILE.onnx")
     export.add_argument("--int8", action="store_true", help="quantise, using --images")
-    export.add_argument(
-        "--images", metavar="DIR", help="faces to measure ranges, agreement and a threshold on"
-    )
-    export.add_argument(
-        "--min-agreement", type=float, default=0.98, metavar="COSINE", help="to the float model (0.98)"
-    )
+    export.add_argument("--images", metavar="DIR", help="faces to measure ranges, agreement and a threshold on")
+    export.add_argument("--min-agreement", type=float, default=0.98, metavar="COSINE", help="to the float model (0.98)")
 
     imported = _command(commands, "import", "making:import_file", "give another project's ONNX file a card")
     imported.add_argument("source", metavar="FILE.onnx")
@@ -112,9 +106,7 @@ def _add_recognising(commands: "argparse._SubParsersAction[_Parser]") -> None:
     detect = _command(commands, "detect", "faces:detect", "find faces", _paths, _detector, _json)
     detect.add_argument("--draw", metavar="DIR", help="write annotated pictures here")
 
-    embed = _command(
-        commands, "embed", "faces:embed", "embed every face", _paths, _model, _detector, _aligned, _json
-    )
+    embed = _command(commands, "embed", "faces:embed", "embed every face", _paths, _model, _detector, _aligned, _json)
     embed.add_argument("--out", required=True, metavar="FILE.npz")
 
     verify = _command(
@@ -142,9 +134,7 @@ def _add_recognising(commands: "argparse._SubParsersAction[_Parser]") -> None:
         _aligned,
         _json,
     )
-    enroll.add_argument(
-        "paths", nargs="+", metavar="PATH", help="photos or folders; a photo's folder names its person"
-    )
+    enroll.add_argument("paths", nargs="+", metavar="PATH", help="photos or folders; a photo's folder names its person")
     enroll.add_argument("--name", help="the person in all of the photos")
     enroll.add_argument("--replace", action="store_true", help="drop these people's earlier photos")
 
@@ -164,9 +154,9 @@ def _add_recognising(commands: "argparse._SubParsersAction[_Parser]") -> None:
         "--far", type=float, default=0.01, help="the share of strangers that may be given a name (0.01)"
     )
 
-    actions = _command(
-        commands, "gallery", "", "list or remove people, or move to another model"
-    ).add_subparsers(required=True, metavar="ACTION", parser_class=_Parser)
+    actions = _command(commands, "gallery", "", "list or remove people, or move to another model").add_subparsers(
+        required=True, metavar="ACTION", parser_class=_Parser
+    )
     _command(actions, "list", "gallery:list_people", "list the people", _gallery, _json)
     _command(actions, "remove", "gallery:remove", "erase people", _gallery).add_argument(
         "names", nargs="+", metavar="NAME"
@@ -184,20 +174,12 @@ def _add_recognising(commands: "argparse._SubParsersAction[_Parser]") -> None:
 
 
 def _add_measuring(commands: "argparse._SubParsersAction[_Parser]") -> None:
-    evaluate = _command(
-        commands, "evaluate", "measuring:evaluate", "measure accuracy", _detector, _aligned, _json
-    )
+    evaluate = _command(commands, "evaluate", "measuring:evaluate", "measure accuracy", _detector, _aligned, _json)
     evaluate.add_argument("--model", action="extend", nargs="+", help="one recogniser, or several to compare")
-    evaluate.add_argument(
-        "--pairs", metavar="FILE", help="LFW's pairs.txt, a .bin set, or rows of a, b, same"
-    )
-    evaluate.add_argument(
-        "--images", metavar="DIR", help="where the pairs' photos are, or a folder for each person"
-    )
+    evaluate.add_argument("--pairs", metavar="FILE", help="LFW's pairs.txt, a .bin set, or rows of a, b, same")
+    evaluate.add_argument("--images", metavar="DIR", help="where the pairs' photos are, or a folder for each person")
     evaluate.add_argument("--flip", action="store_true", help="add each mirror image's embedding")
-    evaluate.add_argument(
-        "--report", metavar="FILE.html", help="write a page with curves and the worst mistakes"
-    )
+    evaluate.add_argument("--report", metavar="FILE.html", help="write a page with curves and the worst mistakes")
 
     calibrate = _command(
         commands,

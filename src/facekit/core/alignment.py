@@ -31,7 +31,11 @@ def similarity_transform(source: ArrayLike, target: ArrayLike) -> np.ndarray:
 
 
 def align(photo: Photo, landmarks: ArrayLike, size: tuple[int, int]) -> np.ndarray:
-    target = template(size)
+    return warp(photo, landmarks, template(size), size)
+
+
+def warp(photo: Photo, landmarks: ArrayLike, target: ArrayLike, size: tuple[int, int]) -> np.ndarray:
+    """The picture of this height and width in which the landmarks lie nearest to their targets."""
     matrix = similarity_transform(landmarks, target)
     zoom = float(np.hypot(*matrix[0, :2]))
     pixels, scale = photo.pixels(zoom / MAX_ENLARGEMENT)
@@ -43,9 +47,7 @@ def align(photo: Photo, landmarks: ArrayLike, size: tuple[int, int]) -> np.ndarr
     return cv2.warpAffine(pixels, matrix, size[::-1])
 
 
-def _shrink_around(
-    pixels: np.ndarray, points: np.ndarray, zoom: float, side: int
-) -> tuple[np.ndarray, np.ndarray]:
+def _shrink_around(pixels: np.ndarray, points: np.ndarray, zoom: float, side: int) -> tuple[np.ndarray, np.ndarray]:
     """Bilinear sampling of a large face would alias, so average its surroundings down first."""
     limits = np.array(pixels.shape[1::-1])
     start = (points.mean(0) - side / zoom).clip(0, limits - 1).astype(int)

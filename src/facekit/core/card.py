@@ -110,9 +110,7 @@ class ModelCard:
         try:
             values: dict[str, Any] = json.loads(text)
             if values["format_version"] > FORMAT_VERSION:
-                raise FacekitError(
-                    f"{source}: its card has format version {values['format_version']}; upgrade facekit"
-                )
+                raise FacekitError(f"{source}: its card has format version {values['format_version']}; upgrade facekit")
             if values["input_size"] is not None:
                 values["input_size"] = tuple(values["input_size"])
             if values["calibration"] is not None:

@@ -20,9 +20,7 @@ def check_at_least(name: str, value: object, least: float) -> None:
     """A whole `least` asks for a whole number."""
     whole = isinstance(least, int)
     if not isinstance(value, int | float) or (whole and not isinstance(value, int)) or not value >= least:
-        raise FacekitError(
-            f"{name} is {value!r}; it must be a {'whole ' * whole}number of at least {least:g}"
-        )
+        raise FacekitError(f"{name} is {value!r}; it must be a {'whole ' * whole}number of at least {least:g}")
 
 
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:

@@ -101,9 +101,7 @@ class Photo:
         if array.dtype != np.uint8:
             raise FacekitError(f"{self.name}: holds {array.dtype} values; give uint8 values from 0 to 255")
         if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
-            raise FacekitError(
-                f"{self.name}: shape {array.shape} has channels first; give (height, width, 3)"
-            )
+            raise FacekitError(f"{self.name}: shape {array.shape} has channels first; give (height, width, 3)")
         if array.ndim not in (2, 3) or array.shape[2:] not in ((), (1,), (3,), (4,)) or not array.size:
             raise FacekitError(f"{self.name}: has shape {array.shape}; give (height, width, 3)")
         if array.shape[2:] == (3,):

@@ -26,9 +26,7 @@ def read_rows(path: PathLike) -> list[Row]:
     if "\0" in text:
         raise FacekitError(f"{path}: not UTF-8 text; save it as UTF-8")
     lines = [
-        (number, line)
-        for number, line in enumerate(text.splitlines(), 1)
-        if line.strip() and not line.startswith("#")
+        (number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip() and not line.startswith("#")
     ]
     # A separator is in nearly every line; one that is in a few is part of a name or a title.
     sample = [line for _, line in lines[-200:]]
@@ -40,11 +38,7 @@ def read_rows(path: PathLike) -> list[Row]:
             if 2 * counts[separator] > len(sample) and separator in line:
                 fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
             else:
-                fields = (
-                    [field.strip('"') for field in _SPACED_FIELD.findall(line)]
-                    if len(line) < 4096
-                    else [line]
-                )
+                fields = [field.strip('"') for field in _SPACED_FIELD.findall(line)] if len(line) < 4096 else [line]
         except csv.Error as error:
             raise FacekitError(f"{path}, line {number}: {error}") from error
         if fields := [field.strip() for field in fields if field.strip()]:

@@ -13,9 +13,7 @@ def _standard() -> list[A.BasicTransform]:
         A.HorizontalFlip(),
         A.Affine(scale=(0.94, 1.06), translate_percent=(-0.04, 0.04), rotate=(-6, 6), keep_ratio=True, p=0.7),
         A.RandomBrightnessContrast(0.25, 0.25, p=0.7),
-        A.Downscale(
-            (0.35, 0.8), interpolation_pair={"downscale": cv2.INTER_AREA, "upscale": cv2.INTER_LINEAR}, p=0.2
-        ),
+        A.Downscale((0.35, 0.8), interpolation_pair={"downscale": cv2.INTER_AREA, "upscale": cv2.INTER_LINEAR}, p=0.2),
     ]
 
 
@@ -31,9 +29,7 @@ def _recovery() -> list[A.BasicTransform]:
             p=0.5,
         ),
         A.RandomBrightnessContrast(0.15, 0.2, p=0.3),
-        A.Downscale(
-            (0.35, 0.8), interpolation_pair={"downscale": cv2.INTER_AREA, "upscale": cv2.INTER_LINEAR}, p=0.25
-        ),
+        A.Downscale((0.35, 0.8), interpolation_pair={"downscale": cv2.INTER_AREA, "upscale": cv2.INTER_LINEAR}, p=0.25),
         A.ToGray(p=0.03),
     ]
 

@@ -42,9 +42,7 @@ class Photos:
         nested = [index for index, names in enumerate(parts) if len(names) > 1]
         if 2 * len(nested) < len(files) or len({parts[index][0] for index in nested}) < 2:
             return cls(str(root), files)
-        report_left_out(
-            [f"{files[i]}: is in no person's folder" for i, names in enumerate(parts) if len(names) == 1]
-        )
+        report_left_out([f"{files[i]}: is in no person's folder" for i, names in enumerate(parts) if len(names) == 1])
         return cls(str(root), [files[i] for i in nested], [parts[i][0] for i in nested])
 
     def only(self, chosen: list[bool] | np.ndarray) -> Self:
@@ -57,19 +55,17 @@ class Photos:
         """The rest, and a share of the people (without labels, of the photos). The same on every run."""
         units = self.people or self.files
         counts = Counter(units)
-        # People with one photo give no pair of the same person, so they come last.
-        order = sorted(
-            np.random.default_rng(0).permutation(sorted(counts)).tolist(), key=lambda unit: counts[unit] < 2
-        )
+        order = np.random.default_rng(0).permutation(sorted(counts)).tolist()
         # One much-photographed person must not fill the held-out set.
         order.sort(key=lambda unit: counts[unit] > MAX_HELD_OUT_PHOTOS // 20)
-        fitting = int(np.searchsorted(np.cumsum([counts[unit] for unit in order]), MAX_HELD_OUT_PHOTOS))
-        held = set(order[: max(least, min(round(share * len(order)), fitting))])
+        share = min(share, MAX_HELD_OUT_PHOTOS / len(units))
+        # Only people with several photos give pairs of the same person, so each side gets its share of them.
+        several, single = ([unit for unit in order if (counts[unit] > 1) == wanted] for wanted in (True, False))
+        held = set(several[: max(least, round(share * len(several)))])
+        held |= set(single[: max(least - len(held), round(share * len(single)))])
         if len(order) - len(held) < 2:
             kind = "people" if self.people else "photos"
-            raise FacekitError(
-                f"{self.source}: has {len(order)} {kind}, too few to hold {len(held)} out for scoring"
-            )
+            raise FacekitError(f"{self.source}: has {len(order)} {kind}, too few to hold {len(held)} out for scoring")
         chosen = np.array([unit in held for unit in units])
         return self.only(~chosen), self.only(chosen)
 

@@ -40,9 +40,7 @@ class Comparison:
         write_bytes(Path(page).with_suffix(".json"), json.dumps(record, indent=1).encode())
 
 
-def compare(
-    parent: ModelFile, child: ModelFile, unseen: Protocol | Sequence[str], compute: Compute
-) -> Comparison:
+def compare(parent: ModelFile, child: ModelFile, unseen: Protocol | Sequence[str], compute: Compute) -> Comparison:
     """`unseen` holds aligned crops that neither training nor calibration used, with labels or without."""
     models = [parent, child]
     images = unseen.images if isinstance(unseen, Protocol) else unseen
@@ -63,24 +61,25 @@ def compare(
     facts[1]["agreement"] = float(np.mean(np.sum(embeddings[0] * embeddings[1], axis=1)))
     before, after = facts
     notes = [
-        f"{after['model']} has {after['macs'] / before['macs']:.0%} of the MACs and runs {before['latency_ms'] / after['latency_ms']:.2f}x as fast on {after['cpu']}."
+        f"{after['model']} has {after['macs'] / before['macs']:.0%} of the MACs and runs "
+        f"{before['latency_ms'] / after['latency_ms']:.2f}x as fast on {after['cpu']}."
     ]
     if not results:
         notes.append(
-            f"Accuracy was not measured: the photos have no labels. Agreement is over {len(images):,} held-out photos."
+            f"Accuracy was not measured: that takes labelled photos, several a person. "
+            f" Agreement is on {len(images):,} unseen photos."
         )
     else:
         notes.append(
-            f"Accuracy is over {len(images):,} photos from {results[0].protocol.source}, of people set aside from training and calibration."
+            f"Accuracy is over {len(images):,} photos from {results[0].protocol.source}, "
+            "none of which pruning, training or calibration used."
         )
         if not results[0].scores.supports(1e-4):
             notes.append(
                 "They give too few pairs to measure TAR at FAR 1e-4, which takes about 250 photos of known people."
             )
     if child.card.calibration is None:
-        notes.append(
-            f"{after['model']} has no threshold, for want of labelled people: run `facekit calibrate` on it."
-        )
+        notes.append(f"{after['model']} has no threshold, for want of labelled people: run `facekit calibrate` on it.")
     return Comparison(facts, results, notes)
 
 
@@ -93,16 +92,12 @@ def calibrate_child(
         result = Evaluation("", unseen, Embedder(child, compute).embed_all(unseen.images))
         same_rate = inherited and result.scores.supports(inherited.far)
         return child.with_card(
-            calibration=result.calibrate(inherited.far)
-            if inherited and same_rate
-            else result.calibrate_if_possible()
+            calibration=result.calibrate(inherited.far) if inherited and same_rate else result.calibrate_if_possible()
         )
     if inherited is None:
         return child.with_card(calibration=None)
     return child.with_card(
-        calibration=_from_parent(
-            inherited, *(Embedder(x, compute).embed_all(unseen) for x in (parent, child))
-        )
+        calibration=_from_parent(inherited, *(Embedder(x, compute).embed_all(unseen) for x in (parent, child)))
     )
 
 

@@ -94,9 +94,7 @@ class Scores:
                 f"{math.ceil(math.sqrt(2 * needed)) + 1:,} photos), and there are {len(self.impostor):,}; "
                 "add people or ask for a higher rate"
             )
-        thresholds = {
-            f"{rate:g}": self.threshold_at(rate) for rate in sorted({far, *supported}, reverse=True)
-        }
+        thresholds = {f"{rate:g}": self.threshold_at(rate) for rate in sorted({far, *supported}, reverse=True)}
         return Calibration(far, thresholds, people, len(self.impostor))
 
 

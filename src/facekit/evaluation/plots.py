@@ -45,9 +45,7 @@ def roc(results: Sequence[Evaluation]) -> bytes:
 
 def histogram(result: Evaluation, threshold: float) -> bytes:
     axes, scores = _axes(4.6, 2.8), result.scores
-    edges = np.linspace(
-        min(scores.impostor[0], scores.genuine[0], threshold) - 0.01, 1.001, 61, dtype=np.float32
-    )
+    edges = np.linspace(min(scores.impostor[0], scores.genuine[0], threshold) - 0.01, 1.001, 61, dtype=np.float32)
     for values, label, colour in (
         (scores.impostor, "Different people", ORANGE),
         (scores.genuine, "Same person", BLUE),

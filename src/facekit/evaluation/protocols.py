@@ -40,17 +40,13 @@ class Protocol:
 
     def __post_init__(self) -> None:
         if len(self.same) < FOLDS or self.same.all() or not self.same.any():
-            raise FacekitError(
-                f"{self.source}: needs {FOLDS} pairs or more, of both the same and different people"
-            )
+            raise FacekitError(f"{self.source}: needs {FOLDS} pairs or more, of both the same and different people")
 
 
 def read_protocol(pairs: PathLike | None, images: PathLike | None) -> Protocol:
     if pairs is None:
         if images is None:
-            raise FacekitError(
-                "nothing to score: give --pairs FILE, or --images DIR with a folder for each person"
-            )
+            raise FacekitError("nothing to score: give --pairs FILE, or --images DIR with a folder for each person")
         return from_people(str(images), *find_people(images))
     if os.path.isdir(pairs):
         return from_people(str(pairs), *find_people(pairs))
@@ -76,9 +72,7 @@ def from_people(source: str, images: list[Any], people: list[str]) -> Protocol:
     groups = list(by_person.values())
     if len(images) > MAX_PHOTOS_FOR_ALL_PAIRS:
         groups = [groups[index][:100] for index in random.permutation(len(groups))]
-        groups = groups[
-            : np.searchsorted(np.cumsum([len(group) for group in groups]), MAX_PHOTOS_FOR_ALL_PAIRS)
-        ]
+        groups = groups[: np.searchsorted(np.cumsum([len(group) for group in groups]), MAX_PHOTOS_FOR_ALL_PAIRS)]
     order = [index for group in groups for index in group]
     genuine, start = [], 0
     for group in groups:
@@ -86,9 +80,7 @@ def from_people(source: str, images: list[Any], people: list[str]) -> Protocol:
         chosen = start + random.permutation(len(group))[:20]
         genuine += [(chosen[a], chosen[b], start, len(group)) for a in range(len(chosen)) for b in range(a)]
         start += len(group)
-    a, b, first, count = np.array(genuine)[
-        np.sort(random.permutation(len(genuine))[: PAIRS_FROM_A_FOLDER // 2])
-    ].T
+    a, b, first, count = np.array(genuine)[np.sort(random.permutation(len(genuine))[: PAIRS_FROM_A_FOLDER // 2])].T
     strangers = (first + count + random.integers(len(order) - count)) % len(order)
     pairs = np.stack([a, b, a, strangers], 1).reshape(-1, 2)
     same = np.arange(len(pairs)) % 2 == 0
@@ -131,16 +123,12 @@ def _from_lfw(path: PathLike, rows: list[Row], root: Path) -> Protocol:
         pair = re.fullmatch(r"(.+?)\s+(\d{1,9})\s+(?:(.+?)\s+)?(\d{1,9})", line[:1000])
         if not pair:
             if same or promised:
-                raise FacekitError(
-                    f"{path}, line {number}: expected `name i j` or `name i name j`, found {line!r}"
-                )
+                raise FacekitError(f"{path}, line {number}: expected `name i j` or `name i name j`, found {line!r}")
             continue
         for name, index in ((pair[1], pair[2]), (pair[3] or pair[1], pair[4])):
             stem = os.path.join(name, f"{name}_{int(index):04d}")
             if stem not in by_stem:
-                raise FacekitError(
-                    f"{path}, line {number}: {root / stem}.jpg does not exist; is --images right?"
-                )
+                raise FacekitError(f"{path}, line {number}: {root / stem}.jpg does not exist; is --images right?")
             files.append(by_stem[stem])
         same.append(pair[3] in (None, pair[1]))
     if promised not in (None, len(same)):

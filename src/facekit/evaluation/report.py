@@ -82,7 +82,5 @@ def _examples(result: Evaluation, threshold: float) -> dict[str, list[dict[str, 
 
 def _thumbnail(photo: Photo) -> str:
     scale = THUMBNAIL_SIDE / max(photo.width, photo.height)
-    small = resize(
-        photo.pixels(scale)[0], max(1, round(photo.width * scale)), max(1, round(photo.height * scale))
-    )
+    small = resize(photo.pixels(scale)[0], max(1, round(photo.width * scale)), max(1, round(photo.height * scale)))
     return _url(encode_image(small, "thumbnail.jpg"), "jpeg")

@@ -53,9 +53,7 @@ class Table:
         for key, cells in _ROWS.items():
             for column, facts in enumerate(models):
                 # For a folder, the two are the same figures.
-                if facts.get(key) is None or (
-                    key == "all_pairs_tar_at_far" and facts[key] == facts["tar_at_far"]
-                ):
+                if facts.get(key) is None or (key == "all_pairs_tar_at_far" and facts[key] == facts["tar_at_far"]):
                     continue
                 for label, cell in cells(facts[key]).items():
                     rows.setdefault(label, ["-"] * len(models))[column] = cell

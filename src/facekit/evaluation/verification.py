@@ -65,9 +65,7 @@ class Evaluation:
         # Faceless photos would pass for impostors that were rejected.
         if self.people:
             people = [person for person, found in zip(self.people, self.found, strict=True) if found]
-            scores = (
-                self.scores if self.found.all() else Scores.of_all_pairs(self.embeddings[self.found], people)
-            )
+            scores = self.scores if self.found.all() else Scores.of_all_pairs(self.embeddings[self.found], people)
             return scores.calibrate(len(set(people)), far)
         usable = self.found[self.protocol.pairs].all(1)
         return Scores.of_pairs(self.pair_scores[usable], self.protocol.same[usable]).calibrate(0, far)
@@ -103,9 +101,7 @@ def evaluate(pipeline: Pipeline, protocol: Protocol, aligned: bool = False, flip
         return embedder.embed_faces(photo, [most_prominent(detector.detect(photo), photo)], flip)[0]
 
     embeddings = np.zeros((len(protocol.images), embedder.dimension), np.float32)
-    for row, (_, result) in enumerate(
-        progress(pipeline.each(embed, protocol.images), "Embedding", len(embeddings))
-    ):
+    for row, (_, result) in enumerate(progress(pipeline.each(embed, protocol.images), "Embedding", len(embeddings))):
         if not isinstance(result, FacekitError):
             embeddings[row] = result
         elif not isinstance(result, NoFaceError):

@@ -38,13 +38,9 @@ def check_against_torch(model: ModelFile, network: Network) -> None:
         expected = unit_embedding(network.module(network.inputs(crops))).cpu().numpy()
     for runtime in ("onnxruntime", "openvino"):
         embedder = Embedder(model, Compute(runtime=runtime, precision="fp32"))
-        cosine = min(
-            float(np.sum(embedder.embed(crops[:count]) * expected[:count], axis=1).min()) for count in (1, 5)
-        )
+        cosine = min(float(np.sum(embedder.embed(crops[:count]) * expected[:count], axis=1).min()) for count in (1, 5))
         if not cosine >= MIN_COSINE:
-            raise FacekitError(
-                f"{model.source}: the export differs from torch on {runtime} (cosine {cosine:.5f})"
-            )
+            raise FacekitError(f"{model.source}: the export differs from torch on {runtime} (cosine {cosine:.5f})")
 
 
 def export(network: Network) -> ModelFile:

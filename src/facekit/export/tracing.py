@@ -33,9 +33,7 @@ def trace(
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise FacekitError(
-            f"torch cannot export this model: {first_line(error.__cause__ or error)}"
-        ) from error
+        raise FacekitError(f"torch cannot export this model: {first_line(error.__cause__ or error)}") from error
     assert program is not None
     model = program.model_proto
     # These hold stack traces, with the paths of the machine that exported.

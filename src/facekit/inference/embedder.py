@@ -31,32 +31,22 @@ class Embedder:
         """`crops` is uint8 RGB, [face, height, width, 3]. With `flip`, the mirror image's embedding is added."""
         if not len(crops):
             return np.zeros((0, self.dimension), np.float32)
-        raw = (
-            self._raw(crops) + self._raw(np.ascontiguousarray(crops[:, :, ::-1]))
-            if flip
-            else self._raw(crops)
-        )
+        raw = self._raw(crops) + self._raw(np.ascontiguousarray(crops[:, :, ::-1])) if flip else self._raw(crops)
         lengths = np.sqrt(np.square(raw).sum(1, keepdims=True))
         if not np.isfinite(lengths).all():
-            raise FacekitError(
-                f"{self.model.source}: gives embeddings that are not finite; its weights are damaged"
-            )
+            raise FacekitError(f"{self.model.source}: gives embeddings that are not finite; its weights are damaged")
         return raw / np.maximum(lengths, 1e-12)
 
     def embed_faces(self, photo: Photo, faces: list[Face], flip: bool = False) -> np.ndarray:
         # Smallest first: if one needs the photo decoded more finely, all get that.
-        crops = {
-            face: align(photo, face.landmarks, self.size) for face in sorted(faces, key=lambda x: x.size)
-        }
+        crops = {face: align(photo, face.landmarks, self.size) for face in sorted(faces, key=lambda x: x.size)}
         return self.embed(np.array([crops[face] for face in faces]), flip)
 
     def embed_all(self, crops: Sequence[ImageSource], flip: bool = False) -> np.ndarray:
         """Read and embed many aligned crops, on all threads."""
 
         def work(start: int) -> np.ndarray:
-            return self.embed(
-                np.stack([read_crop(crop, self.size) for crop in crops[start : start + BATCH]]), flip
-            )
+            return self.embed(np.stack([read_crop(crop, self.size) for crop in crops[start : start + BATCH]]), flip)
 
         starts = range(0, len(crops), BATCH)
         batches = ordered_map(work, starts, self.engine.compute.threads)

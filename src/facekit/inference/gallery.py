@@ -130,9 +130,7 @@ class Gallery:
         for start in range(0, len(queries), step):
             for scores in queries[start : start + step] @ enrolled.T:
                 nearest = int(scores.argmax())
-                matches.append(
-                    Match(names[nearest] if scores[nearest] >= threshold else None, float(scores[nearest]))
-                )
+                matches.append(Match(names[nearest] if scores[nearest] >= threshold else None, float(scores[nearest])))
         return matches
 
     def threshold(self) -> tuple[float, bool]:
@@ -145,9 +143,7 @@ class Gallery:
     def migrate(self, photos: PathLike | None = None) -> int:
         """Embed every face again with this pipeline's model. `photos` is searched for files that have moved."""
         self.pipeline.load(aligned=True)
-        moved = {
-            _digest(read_bytes(path, MAX_FILE_BYTES)): path for path in find_files([photos] if photos else [])
-        }
+        moved = {_digest(read_bytes(path, MAX_FILE_BYTES)): path for path in find_files([photos] if photos else [])}
         with self._store.transaction(write=True) as database:
             faces = database.execute("SELECT name, photo, digest, aligned FROM faces ORDER BY id").fetchall()
             self.pipeline.load(all(aligned for *_, aligned in faces))
@@ -164,7 +160,7 @@ class Gallery:
             results = list(progress(self.pipeline.each(again, faces), "Embedding", len(faces)))
             if problems := [f"{face[0]}: {row}" for face, row in results if isinstance(row, FacekitError)]:
                 raise FacekitError(
-                    f"{self._store.path}: unchanged, as {len(problems)} of {len(faces)} photos cannot be embedded again "
+                    f"{self._store.path}: unchanged, as {len(problems)} of {len(faces)} photos are unusable "
                     f"({'; '.join(problems[:3])}). Give --photos DIR if they moved, or enrol those people anew"
                 )
             database.execute("DELETE FROM faces")
@@ -182,9 +178,7 @@ class Gallery:
                 aligned,
                 embedding,
             )
-        return face, _row(
-            name, None, image if isinstance(image, bytes) else image.tobytes(), aligned, embedding
-        )
+        return face, _row(name, None, image if isinstance(image, bytes) else image.tobytes(), aligned, embedding)
 
     def _write(self, rows: Iterable[tuple[object, ...]], replace: bool) -> None:
         with self._store.transaction(write=True) as database:
@@ -232,9 +226,7 @@ class Gallery:
     def _checked(self, embeddings: np.ndarray) -> np.ndarray:
         rows, size = np.atleast_2d(np.asarray(embeddings, "<f4")), self.pipeline.embedder.dimension
         if rows.shape[1:] != (size,) or not (np.abs(np.einsum("ij,ij->i", rows, rows) - 1) < 0.01).all():
-            raise FacekitError(
-                f"embeddings must be unit vectors of {size} values, as `Pipeline.embed` gives them"
-            )
+            raise FacekitError(f"embeddings must be unit vectors of {size} values, as `Pipeline.embed` gives them")
         return rows
 
 
@@ -249,7 +241,5 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _row(
-    name: str, photo: bytes | None, content: bytes, aligned: bool, embedding: np.ndarray
-) -> tuple[object, ...]:
+def _row(name: str, photo: bytes | None, content: bytes, aligned: bool, embedding: np.ndarray) -> tuple[object, ...]:
     return _normal(name), photo, _digest(content), aligned, embedding.astype("<f4").tobytes()

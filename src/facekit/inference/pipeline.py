@@ -65,9 +65,7 @@ class Pipeline:
         # int8 is a property of the recogniser's file.
         for_detector = Compute(self.compute.threads, runtime, None if precision == "int8" else precision)
         self._embedder: Once[None, Embedder] = Once(lambda _: Embedder(model, self.compute))
-        self._detector: Once[None, Detector] = Once(
-            lambda _: open_detector(detector, for_detector, min_score, quick)
-        )
+        self._detector: Once[None, Detector] = Once(lambda _: open_detector(detector, for_detector, min_score, quick))
 
     @property
     def embedder(self) -> Embedder:
@@ -110,9 +108,7 @@ class Pipeline:
         similarity = float(first @ second)
         return Verification(similarity >= threshold, similarity, threshold, (face_a, face_b))
 
-    def scan(
-        self, paths: PathLike | Iterable[PathLike], embed: bool = True, aligned: bool = False
-    ) -> Iterator[Scan]:
+    def scan(self, paths: PathLike | Iterable[PathLike], embed: bool = True, aligned: bool = False) -> Iterator[Scan]:
         """Stream photos, videos and folders of them, in order, on all threads."""
         detector, embedder = None if aligned else self.detector, self.embedder if embed else None
         nothing = np.zeros((0, embedder.dimension if embedder else 0), np.float32)

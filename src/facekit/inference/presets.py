@@ -22,17 +22,13 @@ PRESETS = {
 }
 
 
-def import_model(
-    path: PathLike, preset: str, licence: str = "unknown", training_data: str = "unknown"
-) -> ModelFile:
+def import_model(path: PathLike, preset: str, licence: str = "unknown", training_data: str = "unknown") -> ModelFile:
     if preset not in PRESETS:
         raise FacekitError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
     card, outputs = PRESETS[preset]
     model = read_onnx(path)
     if len(model.graph.output) != outputs:
-        raise FacekitError(
-            f"{path}: has {len(model.graph.output)} outputs, where a {preset} model has {outputs}"
-        )
+        raise FacekitError(f"{path}: has {len(model.graph.output)} outputs, where a {preset} model has {outputs}")
     try:
         _, channels, height, width = dimensions(image_input(model))
         if channels != 3:
@@ -41,9 +37,10 @@ def import_model(
         if card.task == RECOGNITION:
             card = replace(card, input_size=(height or 112, width or 112))
             # InsightFace's MXNet models scale their input themselves.
-            if [node.op_type for node in model.graph.node if node.op_type not in ("Constant", "Identity")][
-                :2
-            ] == ["Sub", "Mul"]:
+            if [node.op_type for node in model.graph.node if node.op_type not in ("Constant", "Identity")][:2] == [
+                "Sub",
+                "Mul",
+            ]:
                 card = replace(card, mean=0, std=1)
         free_shapes(model, card.input_size)
         imported = ModelFile.in_memory(model, card)

@@ -30,9 +30,7 @@ class _Crops(quantization.CalibrationDataReader):
             return None
         pixels = np.stack([read_crop(crop, self.card.crop_size) for crop in batch])
         pixels = pixels[..., ::-1] if self.card.colour == "BGR" else pixels
-        return {
-            self.name: ((pixels.transpose(0, 3, 1, 2) - self.card.mean) / self.card.std).astype(np.float32)
-        }
+        return {self.name: ((pixels.transpose(0, 3, 1, 2) - self.card.mean) / self.card.std).astype(np.float32)}
 
 
 def quantise(model: ModelFile, crops: Sequence[str], name: str) -> ModelFile:

@@ -29,8 +29,7 @@ def sample_pixels(card: ModelCard, count: int = 1) -> np.ndarray:
 
     def picture() -> np.ndarray:
         layers = [
-            random.normal(size=(cells, cells, 1)) + 0.3 * random.normal(size=(cells, cells, 3))
-            for cells in (3, 7, 15)
+            random.normal(size=(cells, cells, 1)) + 0.3 * random.normal(size=(cells, cells, 3)) for cells in (3, 7, 15)
         ]
         return 120 + 30 * np.sum([cv2.resize(layer, (width, height)) for layer in layers], axis=0)
 
@@ -50,14 +49,10 @@ def median_milliseconds(jobs: Sequence[Callable[[], object]], seconds: float, ro
     return [1000 * statistics.median(samples) for samples in times]
 
 
-def choose(
-    model: ModelFile, threads: int, runtime: str | None = None, precision: str | None = None
-) -> Choice:
+def choose(model: ModelFile, threads: int, runtime: str | None = None, precision: str | None = None) -> Choice:
     """The fastest choice that keeps the model's outputs, within what the caller has fixed."""
     if precision == "int8" and not model.card.quantised:
-        raise FacekitError(
-            f"{model.source}: is not quantised; make an int8 file with `facekit export --int8`"
-        )
+        raise FacekitError(f"{model.source}: is not quantised; make an int8 file with `facekit export --int8`")
     key = ("choice", cpu_identity(), _installed_runtimes(), threads, runtime, precision)
     return Choice(*json.loads(model.derived(key, lambda: _measure(model, threads, runtime, precision))))
 

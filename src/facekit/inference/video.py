@@ -65,11 +65,7 @@ def scan_video(path: str, detector: Detector, embedder: Embedder | None, threads
         for face in faces:
             thumbnail = _thumbnail(photo, face)
             track = max(waiting, key=lambda track: _overlap(track.face, face), default=None)
-            if (
-                track
-                and _overlap(track.face, face) >= MIN_OVERLAP
-                and track.thumbnail @ thumbnail >= MIN_LIKENESS
-            ):
+            if track and _overlap(track.face, face) >= MIN_OVERLAP and track.thumbnail @ thumbnail >= MIN_LIKENESS:
                 waiting = [other for other in waiting if other is not track]
                 track.face, track.seen_at, track.thumbnail = face, frame, thumbnail
             else:
@@ -95,9 +91,7 @@ def _overlap(a: Face, b: Face) -> float:
 
 def _thumbnail(photo: Photo, face: Face) -> np.ndarray:
     x1, y1, x2, y2 = face.box
-    patch = cv2.getRectSubPix(
-        photo.pixels()[0], (int(x2 - x1) + 1, int(y2 - y1) + 1), ((x1 + x2) / 2, (y1 + y2) / 2)
-    )
+    patch = cv2.getRectSubPix(photo.pixels()[0], (int(x2 - x1) + 1, int(y2 - y1) + 1), ((x1 + x2) / 2, (y1 + y2) / 2))
     values = cv2.resize(patch, THUMBNAIL, interpolation=cv2.INTER_AREA).mean(2).ravel()
     values -= values.mean()
     return values / (np.linalg.norm(values) + 1e-9)

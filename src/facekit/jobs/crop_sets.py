@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ from facekit.core.files import PathLike
 from facekit.core.image import Photo, crop_of
 from facekit.core.parallel import ordered_map, progress, usable_cores
 from facekit.data.photos import Photos, report_left_out
-from facekit.evaluation.protocols import Protocol, from_people, read_protocol
+from facekit.evaluation.protocols import FOLDS, Protocol, from_people, read_protocol
 from facekit.inference.pipeline import Pipeline
 from facekit.inference.subject import dominant, most_prominent
 from facekit.jobs.prepare import Chooser, align_all
@@ -42,8 +43,7 @@ class Cropper:
         if raw:
             log.info("Aligning %s photos; `facekit prepare` would do it once for all runs", f"{len(raw):,}")
             targets = {
-                files[i]: self.folder / f"{hashlib.sha256(os.fsencode(files[i])).hexdigest()[:24]}.jpg"
-                for i in raw
+                files[i]: self.folder / f"{hashlib.sha256(os.fsencode(files[i])).hexdigest()[:24]}.jpg" for i in raw
             }
             rejects = align_all(self.pipeline(), list(targets.items()), self.size, choose)
             for index in raw:
@@ -70,9 +70,7 @@ class Cropper:
                 f"{photos.source}: none of its {len(results)} photos is usable; the first is {reasons[0]}"
             )
         report_left_out(reasons)
-        return replace(photos, files=list(map(str, results))).only(
-            [isinstance(result, str) for result in results]
-        )
+        return replace(photos, files=list(map(str, results))).only([isinstance(result, str) for result in results])
 
     def protocol(self, pairs: PathLike | None, images: PathLike | None, trained_on: Photos) -> Protocol:
         """A user's own pairs or folder. Here a missing face is an error, since a pair may not be skipped."""
@@ -95,13 +93,13 @@ class Cropper:
 
 
 def as_unseen(photos: Photos) -> Unseen:
-    return from_people(photos.source, photos.files, photos.people) if photos.people else photos.files
+    if photos.people and sum(count * (count - 1) for count in Counter(photos.people).values()) >= FOLDS:
+        return from_people(photos.source, photos.files, photos.people)
+    return photos.files
 
 
 def set_aside(photos: Photos, share: float, scoring: Protocol | None) -> tuple[Photos, Unseen, Unseen]:
     """Photos to learn from, others to tune and calibrate on, and yet others that only the final report sees."""
-    if photos.people and len(photos.people) == len(set(photos.people)):
-        photos = replace(photos, people=None)
     if scoring:
         rest, tuning = photos.hold_out(share / 2)
         return rest, as_unseen(tuning), scoring

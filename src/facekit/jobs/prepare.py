@@ -36,9 +36,7 @@ def align_all(
     return rejects
 
 
-def prepare(
-    pipeline: Pipeline, photos: PathLike, out: PathLike, side: int = 112
-) -> tuple[int, dict[str, str]]:
+def prepare(pipeline: Pipeline, photos: PathLike, out: PathLike, side: int = 112) -> tuple[int, dict[str, str]]:
     """Mirror a folder as crops, skipping those that are up to date. Returns their number, and the rejects."""
     photos, out = Path(photos), Path(out)
     if not photos.is_dir():
@@ -58,11 +56,7 @@ def prepare(
     jobs = [
         (file, target)
         for file, target in zip(files, targets, strict=True)
-        if not (
-            target.exists()
-            and target.stat().st_size
-            and target.stat().st_mtime >= Path(file).lstat().st_mtime
-        )
+        if not (target.exists() and target.stat().st_size and target.stat().st_mtime >= Path(file).lstat().st_mtime)
     ]
     rejects = align_all(pipeline, jobs, (side, side))
     return len(files) - len(rejects), rejects

@@ -72,6 +72,4 @@ def probe_of(config: DictConfig, parent: Network, crops: list[str], tuning: Unse
     plain = CropDataset(crops, size)
     batches = [(parent.inputs(plain.batch(indices.tolist())[0]), None) for indices in chosen]
     varied = CropDataset(crops, size, augment=config.data.augment)
-    return recognition_probe(
-        parent, batches, lambda: map(parent.inputs, varied.endless(config.batch_size)), tuning
-    )
+    return recognition_probe(parent, batches, lambda: map(parent.inputs, varied.endless(config.batch_size)), tuning)

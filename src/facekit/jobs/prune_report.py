@@ -36,14 +36,10 @@ def report(
     }
     for facts, network in zip(comparison.facts, (parent, child), strict=True):
         weights = [weighted(network.module, layer.name).weight for layer in layers]
-        facts["zero_weights"] = sum(int((weight == 0).sum()) for weight in weights) / sum(
-            map(torch.numel, weights)
-        )
+        facts["zero_weights"] = sum(int((weight == 0).sum()) for weight in weights) / sum(map(torch.numel, weights))
     top, bottom = skipped_rows(weighted(child.module, layers[0].name))
     if top or bottom:
-        comparison.notes.append(
-            f"It takes the same crops, and skips {top} rows at the top and {bottom} at the bottom."
-        )
+        comparison.notes.append(f"It takes the same crops, and skips {top} rows at the top and {bottom} at the bottom.")
     for operator in dict.fromkeys(obstacles.values()):
         held = [name for name in obstacles if obstacles[name] == operator]
         comparison.notes.append(

@@ -27,9 +27,7 @@ def build(config: DictConfig, **extra: Any) -> Any:
     except hydra.errors.InstantiationException as error:
         if isinstance(error.__cause__, FacekitError):
             raise error.__cause__ from None
-        raise FacekitError(
-            f"cannot build {config.get('_target_')}: {first_line(error.__cause__ or error)}"
-        ) from error
+        raise FacekitError(f"cannot build {config.get('_target_')}: {first_line(error.__cause__ or error)}") from error
 
 
 def masking_of(config: DictConfig) -> Masking | None:

@@ -56,15 +56,11 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
     check_at_least("finetune.epochs", config.finetune.epochs, 0)
     photos = settings.photos_of(config)
     if not photos.people:
-        raise FacekitError(
-            f"{photos.source}: training needs a folder for each person, or a list that names them"
-        )
+        raise FacekitError(f"{photos.source}: training needs a folder for each person, or a list that names them")
     if config.resume:
         read_checkpoint(config.resume)
     elif (out / "checkpoints").exists() and rank_zero_only.rank == 0:
-        raise FacekitError(
-            f"{out}: holds another run; choose another `out`, or set resume={out}/checkpoints/last.ckpt"
-        )
+        raise FacekitError(f"{out}: holds another run; choose another `out`, or set resume={out}/checkpoints/last.ckpt")
     pl.seed_everything(config.seed, workers=True, verbose=False)
     keep_freed_memory()
     network = network_of(config, out.name)
@@ -86,9 +82,7 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
         trainer.fit(module, *loaders, ckpt_path=config.resume, weights_only=True)
         metrics = {"training": latest_metrics(trainer)}
         if pruner.criterion:
-            module.make_optimizer = settings.build(
-                config.optimizer, lr=config.optimizer.lr * config.finetune.lr_share
-            )
+            module.make_optimizer = settings.build(config.optimizer, lr=config.optimizer.lr * config.finetune.lr_share)
             trainer = make_trainer(
                 out / "finetune",
                 masks,
@@ -112,9 +106,7 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
         parent = replace(dense.network, card=replace(dense.network.card, name=f"{out.name}-dense"))
         child = replace(module.network, card=replace(module.network.card, parent=parent.card.name))
         before, after = _save(parent, out / "dense"), _save(child, out / "model")
-        return report(
-            parent, child, before, after, final, cut.obstacles, Compute(), out / "report.html", preface
-        )
+        return report(parent, child, before, after, final, cut.obstacles, Compute(), out / "report.html", preface)
 
 
 def network_of(config: DictConfig, name: str) -> Network:
@@ -127,14 +119,10 @@ def network_of(config: DictConfig, name: str) -> Network:
         licence=str(config.licence),
         training_data=f"{config.data.name or Path(str(config.data.root)).resolve().name}{start}",
     )
-    return Network(
-        settings.build(config.backbone).to(memory_format=torch.channels_last), architecture, arguments, card
-    )
+    return Network(settings.build(config.backbone).to(memory_format=torch.channels_last), architecture, arguments, card)
 
 
-def _split(
-    config: DictConfig, photos: Photos, cropper: Cropper, with_final: bool
-) -> tuple[Photos, Protocol, Unseen]:
+def _split(config: DictConfig, photos: Photos, cropper: Cropper, with_final: bool) -> tuple[Photos, Protocol, Unseen]:
     """A run that cuts tunes on its validation people, so its report needs yet others."""
     given = (
         cropper.protocol(config.eval.pairs, config.eval.images, photos)
@@ -150,7 +138,7 @@ def _split(
         training, held = photos.hold_out(config.data.holdout)
         validation = final = as_unseen(held)
     if not isinstance(validation, Protocol):
-        raise FacekitError(f"{photos.source}: validation needs people with two photos or more")
+        raise FacekitError(f"{photos.source}: the held-out people have too few photos; raise data.holdout")
     return training, validation, final
 
 

@@ -81,9 +81,7 @@ class FastCpuBackward(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
-def _depthwise(
-    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, *rest: Any
-) -> Tensor:
+def _depthwise(x: Tensor, weight: Tensor, bias: Tensor | None, stride: Any, padding: Any, *rest: Any) -> Tensor:
     if weight.shape[2:] == x.shape[2:] and padding == (0, 0):
         pooled = (x * weight[:, 0].to(x.dtype)).sum((2, 3), keepdim=True)
         return pooled if bias is None else pooled + bias.to(x.dtype).view(-1, 1, 1)

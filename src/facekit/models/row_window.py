@@ -16,9 +16,7 @@ def skip_rows(layer: nn.Module, top: int, bottom: int) -> None:
         layer.register_forward_pre_hook(_crop)
     # Tracing needs plain numbers.
     vars(layer)["window"] = top, bottom
-    layer.register_buffer(
-        ROWS_BUFFER, torch.tensor([top, bottom], device=layer.get_parameter("weight").device)
-    )
+    layer.register_buffer(ROWS_BUFFER, torch.tensor([top, bottom], device=layer.get_parameter("weight").device))
 
 
 def _crop(layer: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:

@@ -15,9 +15,7 @@ Widths = dict[ChannelGroup, int]
 class CostModel:
     """A layer costs `whole` times the shares of inputs and outputs left, plus `written` times that of outputs."""
 
-    def __init__(
-        self, subject: Subject, whole: Mapping[str, float], written: Mapping[str, float], fixed: float = 0
-    ):
+    def __init__(self, subject: Subject, whole: Mapping[str, float], written: Mapping[str, float], fixed: float = 0):
         names = [layer.name for layer in subject.layers]
         rows = {name: row for row, name in enumerate(names)}
         self.groups, self.fixed = subject.groups, fixed
@@ -48,9 +46,7 @@ def round_up(width: int, group: ChannelGroup, multiple: int) -> int:
     return min(group.width, -(-max(width, 1) // multiple) * multiple)
 
 
-def shrinking_widths(
-    cost: CostModel, curves: dict[ChannelGroup, Tensor] | None, multiple: int
-) -> Iterator[Widths]:
+def shrinking_widths(cost: CostModel, curves: dict[ChannelGroup, Tensor] | None, multiple: int) -> Iterator[Widths]:
     """Ever smaller models, from the intact one on, one step of one group at a time.
 
     The step taken adds the least damage for each unit of cost saved. With no curves, all groups shrink alike.
@@ -68,9 +64,7 @@ def shrinking_widths(
                 prices[group] = -lower[-1] / group.width
             else:
                 # Looking past the next step keeps one bump from hiding cheap channels behind it.
-                prices[group] = (
-                    (damage[group][lower] - damage[group][width]) / (width - lower)
-                ).min() / saving
+                prices[group] = ((damage[group][lower] - damage[group][width]) / (width - lower)).min() / saving
         if not prices:
             return
         group = min(prices, key=prices.__getitem__)

@@ -49,16 +49,12 @@ class Meter:
     def prices(self, layers: list[Layer]) -> tuple[dict[str, float], dict[str, float], float]:
         """As `CostModel` takes them: what grows with inputs times outputs, with outputs alone, and not at all."""
         whole = {
-            layer.name: (
-                layer.parameters if self.kind == "params" else layer.macs * self._ms_a_mac.get(layer.name, 1)
-            )
+            layer.name: (layer.parameters if self.kind == "params" else layer.macs * self._ms_a_mac.get(layer.name, 1))
             / self._uncut
             for layer in layers
         }
         estimated = self.kind == "latency" and not self._ms_a_mac
-        written = {
-            layer.name: MACS_AN_ACTIVATION * layer.activations / self._uncut for layer in layers if estimated
-        }
+        written = {layer.name: MACS_AN_ACTIVATION * layer.activations / self._uncut for layer in layers if estimated}
         return whole, written, self._fixed / self._uncut
 
     def share(self, layers: list[Layer]) -> float:

@@ -57,9 +57,7 @@ def _observe(
         yield seen
 
 
-def measure_moments(
-    model: nn.Module, groups: Sequence[ChannelGroup], probe: Probe
-) -> dict[ChannelGroup, Moments]:
+def measure_moments(model: nn.Module, groups: Sequence[ChannelGroup], probe: Probe) -> dict[ChannelGroup, Moments]:
     sums: dict[Member, list[Tensor]] = {}
     for seen in _observe(model, groups, probe, probe.batches):
         for member, (values, gradients) in seen.items():
@@ -69,9 +67,7 @@ def measure_moments(
             centred, mean = x - mean, mean.double()
             square = (centred.T @ centred).double() + len(x) * mean.outer(mean)
             parts = [mean.new_tensor(len(x)), len(x) * mean, square, values.shape[1] * (g.T @ g).double()]
-            sums[member] = (
-                [a + b for a, b in zip(sums[member], parts, strict=True)] if member in sums else parts
-            )
+            sums[member] = [a + b for a, b in zip(sums[member], parts, strict=True)] if member in sums else parts
     return {group: _moments([sums[member] for member in group.consumers]) for group in groups}
 
 
@@ -116,8 +112,5 @@ def damage_curves(
 def measured_damage(model: nn.Module, parent: nn.Module, probe: Probe, batches: int = 4) -> float:
     """The mean squared distance between two models' outputs, in the unit of the curves."""
     with evaluating(model), evaluating(parent):
-        misses = [
-            probe.signal(model(images)) - probe.signal(parent(images))
-            for images, _ in probe.batches[:batches]
-        ]
+        misses = [probe.signal(model(images)) - probe.signal(parent(images)) for images, _ in probe.batches[:batches]]
     return float(torch.cat(misses).square().sum(1).mean())

@@ -27,8 +27,6 @@ class Device:
         """Milliseconds for each of the layers, and for everything else."""
         times = self.profile.layers
         if missing := [x.name for x in layers if x.convolution and layer_key(x.name) not in times]:
-            raise FacekitError(
-                f"the profile of {self.profile.model} has no layer {missing[0]}; profile this model"
-            )
+            raise FacekitError(f"the profile of {self.profile.model} has no layer {missing[0]}; profile this model")
         found = {layer.name: times.get(layer_key(layer.name), 0.0) for layer in layers}
         return found, self.profile.other_ms + sum(times.values()) - sum(found.values())

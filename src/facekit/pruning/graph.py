@@ -19,9 +19,7 @@ from facekit.pruning.surgery import ChannelGroup, Member, cut, silence
 _HARMLESS = {"Add", "Relu", "Output", "T", "Clone", "Gelu", "Silu", "Hardswish", "Addmm", "Mm"}
 
 
-def find_groups(
-    model: nn.Module, layers: list[Layer], probe: Probe
-) -> tuple[list[ChannelGroup], dict[str, str]]:
+def find_groups(model: nn.Module, layers: list[Layer], probe: Probe) -> tuple[list[ChannelGroup], dict[str, str]]:
     """The groups that can be cut, from the input on, and for each layer left whole, the operator in the way."""
     names = {module: name for name, module in model.named_modules()}
     order = {layer.name: layer.index for layer in layers}

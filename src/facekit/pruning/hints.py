@@ -23,9 +23,7 @@ class Hints:
             parent(probe.example)
         last_at_height = {read[name].shape[2]: name for name in mixing if read[name].shape[2] > 1}
         self.names = {last_at_height[height] for height in sorted(last_at_height)[:STAGES]}
-        child_rows, parent_rows = (
-            skipped_rows(model.get_submodule(layers[0].name)) for model in (child, parent)
-        )
+        child_rows, parent_rows = (skipped_rows(model.get_submodule(layers[0].name)) for model in (child, parent))
         top, bottom = (ours - theirs for ours, theirs in zip(child_rows, parent_rows, strict=True))
         self._share_from_top = top / max(top + bottom, 1)
         images = torch.cat([images for images, _ in probe.batches[:FITTING_BATCHES]])
@@ -55,7 +53,5 @@ class Hints:
         total: Tensor | float = 0.0
         for name, (weight, bias, variance) in self._maps.items():
             x, y = self._rows(found[name], wanted[name])
-            total = total + (functional.linear(x, weight, bias) - y).square().mean() / variance / len(
-                self._maps
-            )
+            total = total + (functional.linear(x, weight, bias) - y).square().mean() / variance / len(self._maps)
         return total

@@ -24,10 +24,7 @@ def input_rows(layer: Weighted, x: Tensor, rows: Tensor, output_shape: torch.Siz
     height, width = output_shape[2:]
     (kernel_y, kernel_x), (stride_y, stride_x) = layer.kernel_size, layer.stride
     # Derived from the shapes, since layers with "same" padding keep no numbers for it.
-    spans = [
-        (kernel - 1) * dilation + 1
-        for kernel, dilation in zip(layer.kernel_size, layer.dilation, strict=True)
-    ]
+    spans = [(kernel - 1) * dilation + 1 for kernel, dilation in zip(layer.kernel_size, layer.dilation, strict=True)]
     lacking = [
         (height - 1) * stride_y + spans[0] - x.shape[2],
         (width - 1) * stride_x + spans[1] - x.shape[3],
@@ -35,14 +32,10 @@ def input_rows(layer: Weighted, x: Tensor, rows: Tensor, output_shape: torch.Siz
     explicit = (0, 0) if isinstance(layer.padding, str) else layer.padding
     top, left = (given or max(lack, 0) // 2 for given, lack in zip(explicit, lacking, strict=True))
     rows = rows.to(x.device)
-    ys = (rows // width % height * stride_y - top)[:, None] + layer.dilation[0] * torch.arange(kernel_y).to(
-        rows
-    )
+    ys = (rows // width % height * stride_y - top)[:, None] + layer.dilation[0] * torch.arange(kernel_y).to(rows)
     xs = (rows % width * stride_x - left)[:, None] + layer.dilation[1] * torch.arange(kernel_x).to(rows)
     inside_y, inside_x = ys.clamp(0, x.shape[2] - 1), xs.clamp(0, x.shape[3] - 1)
-    patches = x.movedim(1, -1)[
-        (rows // (height * width))[:, None, None], inside_y[:, :, None], inside_x[:, None]
-    ]
+    patches = x.movedim(1, -1)[(rows // (height * width))[:, None, None], inside_y[:, :, None], inside_x[:, None]]
     if top or left or max(lacking) > 0:
         patches = patches * ((ys == inside_y)[:, :, None] & (xs == inside_x)[:, None])[..., None]
     return by_group(layer, patches.movedim(-1, 1).flatten(1))

@@ -38,9 +38,7 @@ class Probe:
 
 
 @contextmanager
-def watching(
-    model: nn.Module, names: Sequence[str], see: Callable[[str, Tensor, Tensor], Any]
-) -> Iterator[None]:
+def watching(model: nn.Module, names: Sequence[str], see: Callable[[str, Tensor, Tensor], Any]) -> Iterator[None]:
     """Call `see(name, input, output)` whenever a named layer runs. What it returns replaces the output."""
 
     def hook(name: str) -> Callable[..., Any]:

@@ -52,7 +52,7 @@ class Pruner:
         check_at_least("multiple", self.multiple, 1)
         if self.criterion is None and self.budget.kind:
             raise FacekitError(
-                "a budget needs a filter method, as zeros make nothing faster: try pruning=[dynamic_mask,reconstruction]"
+                "zeros make nothing faster: a budget needs a filter method; try pruning=[dynamic_mask,reconstruction]"
             )
 
     def prune(self, model: nn.Module, probe: Probe, device: Device) -> "Pruned":
@@ -73,9 +73,7 @@ class Pruned:
 
 
 class _Run:
-    def __init__(
-        self, settings: Pruner, criterion: Criterion, parent: nn.Module, probe: Probe, device: Device
-    ) -> None:
+    def __init__(self, settings: Pruner, criterion: Criterion, parent: nn.Module, probe: Probe, device: Device) -> None:
         self.settings, self.criterion, self.parent, self.probe, self.device = (
             settings,
             criterion,
@@ -93,10 +91,7 @@ class _Run:
         budget, recovery = self.settings.budget, self.settings.recovery
         if budget.max_loss is not None:
             return Pruned(self._smallest_within(budget.max_loss), self.obstacles)
-        if budget.kind:
-            child = self._to_budget(getattr(budget, budget.kind))
-        else:
-            child = self._by_own_rule()
+        child = self._to_budget(getattr(budget, budget.kind)) if budget.kind else self._by_own_rule()
         recovery.run(child, self.parent, self.probe, self.settings.masking)
         return Pruned(child, self.obstacles)
 
@@ -109,9 +104,7 @@ class _Run:
         raise FacekitError(f"none of the target layers can be cut{self._why()}")
 
     def _why(self) -> str:
-        return "".join(
-            f"; {name} is held by {operator}" for name, operator in list(self.obstacles.items())[:3]
-        )
+        return "".join(f"; {name} is held by {operator}" for name, operator in list(self.obstacles.items())[:3])
 
     def _by_own_rule(self) -> nn.Module:
         subject = self._subject(self.parent)
@@ -181,17 +174,11 @@ class _Run:
             curves = damage_curves(subject.model, self.probe, subject.moments, rankings)
         return scores, list(shrinking_widths(self._cost(subject), curves, self.settings.multiple)), curves
 
-    def _cut_to(
-        self, model: nn.Module, goal: float, measure: Callable[[nn.Module], float] | None
-    ) -> nn.Module:
+    def _cut_to(self, model: nn.Module, goal: float, measure: Callable[[nn.Module], float] | None) -> nn.Module:
         subject = self._subject(model)
         scores, path, _ = self._path(subject)
-        cost = (
-            self._cost(subject).total if measure is None else lambda widths: measure(_shaped(subject, widths))
-        )
-        widths = path[
-            bisect.bisect_left(path, True, hi=len(path) - 1, key=lambda widths: cost(widths) <= goal)
-        ]
+        cost = self._cost(subject).total if measure is None else lambda widths: measure(_shaped(subject, widths))
+        widths = path[bisect.bisect_left(path, True, hi=len(path) - 1, key=lambda widths: cost(widths) <= goal)]
         kept = choose_channels(self.criterion, subject, lambda group, _: widths[group], scores)
         child = cut_copy(self.criterion, subject, kept, self.settings.refit)
         log.info("Cut to %.1f%% of the %s", 100 * self._share(child), self.meter.unit)
@@ -217,14 +204,10 @@ class _Run:
         damages = [sum(float(curves[group][widths[group]]) for group in widths) for widths in reversed(path)]
         while True:
             layers = trace_layers(model, self.probe.example)
-            trials = [
-                trial for top in (True, False) if (trial := without_row(model, layers, self.probe, top))
-            ]
+            trials = [trial for top in (True, False) if (trial := without_row(model, layers, self.probe, top))]
             if not trials:
                 return model
-            damage, trial = min(
-                ((measured_damage(x, model, self.probe), x) for x in trials), key=lambda pair: pair[0]
-            )
+            damage, trial = min(((measured_damage(x, model, self.probe), x) for x in trials), key=lambda pair: pair[0])
             # What the channels must still give, with the row and without it.
             needed = [shares[-1] * goal / self._share(x) for x in (model, trial)]
             with_row, without = np.interp(needed, shares, damages)

@@ -16,9 +16,7 @@ SPARSE = 0.05
 
 
 @torch.no_grad()
-def refit(
-    child: nn.Module, parent: nn.Module, layers: list[Layer], staying: dict[str, Tensor], probe: Probe
-) -> None:
+def refit(child: nn.Module, parent: nn.Module, layers: list[Layer], staying: dict[str, Tensor], probe: Probe) -> None:
     """`layers` are the parent's, and `staying` is what `cut` returned."""
     count = max(2, MAX_ACTIVATIONS // max(layer.activations for layer in layers))
     images = torch.cat([images for images, _ in probe.batches])[:count]

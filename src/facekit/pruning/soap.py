@@ -53,9 +53,7 @@ class SoapLayer:
         # The filters of a grouped convolution share little.
         rotated = (getattr(layer, "groups", 1) == 1, True)
         self.sides = {
-            axis: _Side(shape[axis], weight, self.dtype)
-            for axis in (0, 1)
-            if rotated[axis] and shape[axis] <= MAX_SIDE
+            axis: _Side(shape[axis], weight, self.dtype) for axis in (0, 1) if rotated[axis] and shape[axis] <= MAX_SIDE
         }
 
     @torch.no_grad()

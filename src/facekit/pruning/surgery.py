@@ -65,9 +65,7 @@ def cut(model: nn.Module, kept: Kept) -> dict[str, Tensor]:
         replace_tensors(module, {key: value[staying[name]] for key, value in tensors.items()})
     for name, parts in inputs.items():
         weight = weighted(model, name).weight.detach()
-        replace_tensors(
-            weighted(model, name), {"weight": weight[:, _others(torch.cat(parts), weight.shape[1])]}
-        )
+        replace_tensors(weighted(model, name), {"weight": weight[:, _others(torch.cat(parts), weight.shape[1])]})
     return staying
 
 
@@ -76,9 +74,7 @@ def silence(model: nn.Module, kept: Kept) -> None:
     """Compute what `cut` would, with every shape unchanged: nothing reads the other channels."""
     for group, channels in kept.items():
         for member in group.consumers:
-            weighted(model, member.layer).weight[
-                :, member.index[_others(channels, group.width)].flatten()
-            ] = 0
+            weighted(model, member.layer).weight[:, member.index[_others(channels, group.width)].flatten()] = 0
 
 
 def match_shapes(model: nn.Module, state: Mapping[str, Tensor]) -> None:

@@ -48,10 +48,7 @@ class CutCallback(pl.Callback):
         module.to(trainer.strategy.root_device)
         if trainer.is_global_zero:
             try:
-                outcome = {
-                    key: value.cpu()
-                    for key, value in self._prune(module, model, trainer).state_dict().items()
-                }
+                outcome = {key: value.cpu() for key, value in self._prune(module, model, trainer).state_dict().items()}
             except FacekitError as error:
                 outcome = error
         module.cpu()
@@ -76,11 +73,7 @@ class CutCallback(pl.Callback):
             if (images := images + len(batches[-1][0])) >= self.calibration_images:
                 break
         height, width = batches[0][0].shape[2:]
-        network = (
-            ours.network
-            if ours
-            else Network(model, "", {}, ModelCard("backbone", input_size=(height, width)))
-        )
+        network = ours.network if ours else Network(model, "", {}, ModelCard("backbone", input_size=(height, width)))
         if self.probe:
             probe = self.probe(module)
         else:

@@ -13,9 +13,7 @@ def backbone_of(module: pl.LightningModule, name: str) -> nn.Module:
     try:
         return module.get_submodule(name)
     except AttributeError as error:
-        raise FacekitError(
-            f"{type(module).__name__} has no `{name}`; give the callback backbone=ATTRIBUTE"
-        ) from error
+        raise FacekitError(f"{type(module).__name__} has no `{name}`; give the callback backbone=ATTRIBUTE") from error
 
 
 def model_inputs(module: pl.LightningModule, batch: Any) -> Tensor:

@@ -32,17 +32,13 @@ def embed_crops(network: Network, images: Sequence[Any]) -> np.ndarray:
     crops = CropDataset(images, network.card.crop_size)
     batches = (crops.batch(indices.tolist())[0] for indices in torch.arange(len(crops)).split(BATCH))
     with evaluating(network.module):
-        return torch.cat(
-            [unit_embedding(network.module(network.inputs(batch))).cpu() for batch in batches]
-        ).numpy()
+        return torch.cat([unit_embedding(network.module(network.inputs(batch))).cpu() for batch in batches]).numpy()
 
 
 def instance_loss(model: nn.Module, batch: Batch) -> Tensor:
     """A task that needs no labels: find each face's degraded mirror image among those of the batch."""
     images = batch[0]
-    degraded = functional.interpolate(
-        functional.avg_pool2d(images.flip(3), 3), images.shape[2:], mode="bilinear"
-    )
+    degraded = functional.interpolate(functional.avg_pool2d(images.flip(3), 3), images.shape[2:], mode="bilinear")
     cosines = unit_embedding(model(images)) @ unit_embedding(model(degraded)).T
     # A low scale keeps the softmax, and so the gradient, from saturating.
     return functional.cross_entropy(8 * cosines, torch.arange(len(images), device=images.device))
@@ -55,7 +51,7 @@ def recognition_probe(
     validation: Protocol | Sequence[str] | None = None,
     head: nn.Module | None = None,
 ) -> Probe:
-    """Without labelled `validation` pairs, accuracy is agreement with the network. With no `head`, no label is used."""
+    """Without `validation` pairs, accuracy is agreement with the network. With no `head`, no label is used."""
 
     def labelled_loss(model: nn.Module, batch: Batch) -> Tensor:
         assert head is not None
@@ -66,9 +62,7 @@ def recognition_probe(
             # Between unit vectors, the squared distance is 2 - 2 cos.
             return 1 - measured_damage(model, network.module, probe, len(batches)) / 2
         if isinstance(validation, Protocol):
-            return Evaluation(
-                "", validation, embed_crops(replace(network, module=model), validation.images)
-            ).accuracy
+            return Evaluation("", validation, embed_crops(replace(network, module=model), validation.images)).accuracy
         return float((embed_crops(replace(network, module=model), validation) * original()).sum(1).mean())
 
     original = functools.cache(lambda: embed_crops(network, validation))  # type: ignore[arg-type]

@@ -100,6 +100,4 @@ class RecognitionModule(pl.LightningModule):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if checkpoint.get("classes") != self.classes:
             raise FacekitError("the checkpoint was trained on other people, so its class centres do not fit")
-        match_shapes(
-            self.backbone, {key.removeprefix(WEIGHT_PREFIX): x for key, x in checkpoint["state_dict"].items()}
-        )
+        match_shapes(self.backbone, {key.removeprefix(WEIGHT_PREFIX): x for key, x in checkpoint["state_dict"].items()})

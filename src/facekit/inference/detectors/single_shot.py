@@ -6,6 +6,7 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
+from facekit.core.alignment import warp
 from facekit.core.image import Photo, resize
 from facekit.inference.detectors.base import NO_ROWS, SCORE, XS, YS, Detector, sizes, suppress
 from facekit.inference.engine import Compute, Engine
@@ -15,12 +16,15 @@ Region = tuple[float, float, float, float]
 
 STRIDES = (8, 16, 32)
 CELL = 32
-FIRST_SIDE = 640
+USUAL_SIDE, LEAST_SIDE = 640, 128
 # However large the photo, the first look shows a 64-pixel face at the 10 pixels that a detector needs.
 LEAST_SCALE = 0.16
 # Sizes in pixels as the detector sees them: above LARGE it loses faces; below SMALL it is unsure of them.
-LARGE, SMALL = 256, 16
+LARGE, SMALL = 256, 24
 CLOSE_UP_SIDE, CLOSE_UP_BORDER = 96, 16
+# Landmarks found on a face smaller than this cost recognition accuracy.
+ROUGH = 36
+SHEET_CELLS, SHEET_CELL, SHEET_FACE = 6, 96, 52
 # Pixels of context on each side of a small candidate, at the finer scale.
 CONTEXT = 32
 
@@ -33,6 +37,7 @@ class SingleShot(Detector):
     def __init__(self, model: ModelFile, compute: Compute, min_score: float | None, quick: bool) -> None:
         super().__init__(model, compute, min_score, quick)
         self.engine = Engine(model, compute)
+        self._least_hint = min(self.hint_score, self.min_score)
 
     @abstractmethod
     def decode(self, outputs: list[np.ndarray], width: int, least: float) -> np.ndarray:
@@ -40,52 +45,71 @@ class SingleShot(Detector):
 
     def rows(self, photo: Photo) -> np.ndarray:
         whole = (0, 0, photo.width, photo.height)
-        scale = min(1, max(FIRST_SIDE / max(whole), 0 if self.quick else LEAST_SCALE))
+        usual = min(1, max(USUAL_SIDE / max(whole), 0 if self.quick else LEAST_SCALE))
+        # The default starts at the usual scale and may go down to single pixels. A quick search ends there.
+        scale, finest = (max(usual / 2, min(1, LEAST_SIDE / max(whole))), usual) if self.quick else (usual, 1)
         # Decoding once, at the size that alignment is likely to need, beats decoding twice.
-        photo.pixels(2 * scale)
-        least = self.min_score if self.quick or scale == 1 else min(self.hint_score, self.min_score)
-        found = self._look(photo, whole, scale, least)
+        photo.pixels(2 * usual)
+        found = self._look(photo, whole, scale, self.min_score if scale == finest else self._least_hint)
         sure = found[found[:, SCORE] >= self.min_score]
-        looks = [sure]
+        looks = [(sure, scale)]
         short_side = min(photo.width, photo.height)
-        if (short_side * scale > LARGE and not self.quick) or (not len(sure) and short_side >= SMALL):
-            looks.append(self._close_ups(photo, scale if len(sure) else None))
-        if not self.quick:
-            looks += self._finer(photo, found, scale)
-        if len(looks) == 1:
+        if short_side * scale > LARGE or (not len(sure) and short_side >= SMALL):
+            looks.append(self._close_ups(photo, LARGE / scale if len(sure) else 0))
+        looks += self._finer(photo, found, scale, finest)
+        if len(looks) == 1 and (scale == 1 or (sizes(sure) * scale >= ROUGH).all()):
             return sure
         # Where looks overlap, the later one saw the face at the better size.
-        priority = np.concatenate([rows[:, SCORE] + order for order, rows in enumerate(looks)])
-        return suppress(np.concatenate(looks), self.overlap, priority)
-
-    def _close_ups(self, photo: Photo, first_scale: float | None) -> np.ndarray:
-        """Faces too large for the first look, or with no surroundings."""
-        scale = min(
-            CLOSE_UP_SIDE / min(photo.width, photo.height), FIRST_SIDE / max(photo.width, photo.height)
+        rows = np.concatenate(
+            [
+                np.c_[rows, rows[:, SCORE] + order, np.full(len(rows), seen_at)]
+                for order, (rows, seen_at) in enumerate(looks)
+            ]
         )
-        rows = self._look(photo, (0, 0, photo.width, photo.height), scale, self.min_score, CLOSE_UP_BORDER)
-        if first_scale is not None:
-            rows = rows[sizes(rows) * first_scale > LARGE]
-        if not len(rows):
-            return rows
-        # Landmarks from so few pixels are rough: look at each face again at a size that suits it.
-        looks = []
-        for row, size in zip(rows, sizes(rows), strict=True):
-            region = _clip(row[:4] + size / 2 * np.array([-1, -1, 1, 1]), photo)
-            again = self._look(photo, region, CLOSE_UP_SIDE / size, self.min_score, CLOSE_UP_BORDER)
-            again = again[np.abs(again[:, :4] - row[:4]).max(1, initial=0) < size / 3]
-            looks.append(again[:1] if len(again) else row[None])
-        return np.concatenate(looks)
+        rows = suppress(rows, self.overlap, rows[:, -2])
+        rough = (sizes(rows) * rows[:, -1] < ROUGH) & (rows[:, -1] < 0.75)
+        rows = rows[:, :-2]
+        for start in range(0, rough.sum(), SHEET_CELLS):
+            chosen = np.flatnonzero(rough)[start : start + SHEET_CELLS]
+            rows[chosen, SCORE + 1 :] = self._better_landmarks(photo, rows[chosen])
+        return rows
 
-    def _finer(self, photo: Photo, found: np.ndarray, scale: float) -> Iterator[np.ndarray]:
-        while scale < 1 and len(hints := found[sizes(found) * scale < SMALL]):
-            largest, scale = 2 * SMALL / scale, min(1, 2 * scale)
+    def _close_ups(self, photo: Photo, smallest: float) -> tuple[np.ndarray, float]:
+        """Faces too large for the first look, or with no surroundings."""
+        scale = min(CLOSE_UP_SIDE / min(photo.width, photo.height), USUAL_SIDE / max(photo.width, photo.height))
+        rows = self._look(photo, (0, 0, photo.width, photo.height), scale, self.min_score, CLOSE_UP_BORDER)
+        return rows[sizes(rows) > smallest], scale
+
+    def _finer(
+        self, photo: Photo, found: np.ndarray, scale: float, finest: float
+    ) -> Iterator[tuple[np.ndarray, float]]:
+        while scale < finest and len(hints := found[sizes(found) * scale < SMALL]):
+            largest, scale = 2 * SMALL / scale, min(finest, 2 * scale)
             looks = [NO_ROWS]
             for region in _regions(hints, photo, scale):
-                rows = self._look(photo, region, scale, min(self.hint_score, self.min_score))
+                rows = self._look(photo, region, scale, self._least_hint)
                 looks.append(rows[(sizes(rows) < largest) & _uncut(rows, region, photo)])
             found = np.concatenate(looks)
-            yield found[found[:, SCORE] >= self.min_score]
+            yield found[found[:, SCORE] >= self.min_score], scale
+
+    def _better_landmarks(self, photo: Photo, rows: np.ndarray) -> np.ndarray:
+        """Look at a few faces side by side, each at a size that suits the detector."""
+        zooms = SHEET_FACE / sizes(rows)
+        corners = (rows[:, :2] + rows[:, 2:4]) / 2 - SHEET_CELL / 2 / zooms[:, None]
+        cell = np.array([[0, 0], [SHEET_CELL, SHEET_CELL]])
+        pictures = [
+            warp(photo, corner + cell / zoom, cell, (SHEET_CELL, SHEET_CELL))
+            for corner, zoom in zip(corners, zooms, strict=True)
+        ]
+        found = self.decode(self.engine.run(np.hstack(pictures)[None]), SHEET_CELL * len(rows), self.hint_score)
+        landmarks = rows[:, SCORE + 1 :].copy()
+        for index, (corner, zoom) in enumerate(zip(corners, zooms, strict=True)):
+            origin = np.array([index * SHEET_CELL, 0])
+            off_centre = np.abs((found[:, :2] + found[:, 2:4]) / 2 - origin - SHEET_CELL / 2).max(1, initial=0)
+            if len(same_face := found[off_centre < SHEET_FACE / 4]):
+                points = same_face[same_face[:, SCORE].argmax(), SCORE + 1 :].reshape(5, 2)
+                landmarks[index] = (corner + (points - origin) / zoom).ravel()
+        return landmarks
 
     def _look(self, photo: Photo, region: Region, scale: float, least: float, border: int = 0) -> np.ndarray:
         """Run the model on part of a photo. The rows are in the photo's coordinates."""
@@ -96,9 +120,7 @@ class SingleShot(Detector):
             return NO_ROWS
         height, width = (max(1, round(side * scale / decoded)) for side in part.shape[:2])
         below, beside = (border + -(side + 2 * border) % CELL for side in (height, width))
-        canvas = cv2.copyMakeBorder(
-            resize(part, width, height), border, below, border, beside, cv2.BORDER_CONSTANT
-        )
+        canvas = cv2.copyMakeBorder(resize(part, width, height), border, below, border, beside, cv2.BORDER_CONSTANT)
         rows = suppress(self.decode(self.engine.run(canvas[None]), canvas.shape[1], least), self.overlap)
         if border or left or top or part.shape[:2] != (height, width) or decoded != 1:
             rows[:, XS] = ((rows[:, XS] - border) * part.shape[1] / width + left) / decoded

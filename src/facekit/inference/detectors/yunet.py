@@ -7,7 +7,7 @@ from facekit.inference.detectors.single_shot import STRIDES, SingleShot, cells
 class YuNet(SingleShot):
     """Outputs are class, objectness, box and landmarks, each at three strides, with one prediction a cell."""
 
-    default_score, hint_score, overlap = 0.7, 0.3, 0.3
+    default_score, hint_score, overlap = 0.7, 0.15, 0.3
 
     def decode(self, outputs: list[np.ndarray], width: int, least: float) -> np.ndarray:
         levels = [NO_ROWS]
@@ -19,7 +19,5 @@ class YuNet(SingleShot):
                 centres, halves = corners + boxes[:, :2], np.exp(boxes[:, 2:]) / 2
                 landmarks = (points[chosen].reshape(-1, 5, 2) + corners[:, None]).reshape(-1, 10)
                 scores = np.sqrt(squared[chosen, None]) / stride
-                levels.append(
-                    stride * np.concatenate([centres - halves, centres + halves, scores, landmarks], 1)
-                )
+                levels.append(stride * np.concatenate([centres - halves, centres + halves, scores, landmarks], 1))
         return np.concatenate(levels)

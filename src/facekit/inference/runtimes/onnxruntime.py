@@ -26,9 +26,7 @@ def load(content: bytes, threads: int, cuda: bool = False, **settings: Any) -> o
     gpu = [(CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})] if cuda and has_cuda() else []
     session = onnxruntime.InferenceSession(content, options, providers=[*gpu, "CPUExecutionProvider"])
     if cuda and CUDA not in session.get_providers():
-        raise FacekitError(
-            "the cuda runtime needs onnxruntime-gpu in place of onnxruntime, and a working GPU"
-        )
+        raise FacekitError("the cuda runtime needs onnxruntime-gpu in place of onnxruntime, and a working GPU")
     return session
 
 

@@ -62,6 +62,4 @@ class OpenVinoSession(Session):
             requests[size] = self._compiled[size].create_infer_request()
         request = requests[size]
         results = [request.infer(pixels[i : i + 1], share_inputs=True).to_tuple() for i in range(len(pixels))]
-        return (
-            list(results[0]) if len(results) == 1 else [np.concatenate(x) for x in zip(*results, strict=True)]
-        )
+        return list(results[0]) if len(results) == 1 else [np.concatenate(x) for x in zip(*results, strict=True)]

@@ -33,9 +33,7 @@ class Bottleneck(nn.Module):
 
 
 class MobileFaceNet(nn.Module):
-    def __init__(
-        self, input_size: Sequence[int] = (112, 112), embedding_size: int = 128, width: float = 1.0
-    ) -> None:
+    def __init__(self, input_size: Sequence[int] = (112, 112), embedding_size: int = 128, width: float = 1.0) -> None:
         super().__init__()
         channels = round(64 * width)
         self.stem = _unit(3, channels, 3, 2)
@@ -43,15 +41,11 @@ class MobileFaceNet(nn.Module):
         self.blocks = nn.Sequential()
         for expansion, outputs, repeats, stride in STAGES:
             for repeat in range(repeats):
-                self.blocks.append(
-                    Bottleneck(channels, round(outputs * width), expansion, 1 if repeat else stride)
-                )
+                self.blocks.append(Bottleneck(channels, round(outputs * width), expansion, 1 if repeat else stride))
                 channels = round(outputs * width)
         wide = round(512 * width)
         self.widen = _unit(channels, wide)
-        self.pool = _unit(
-            wide, wide, (-(-input_size[0] // 16), -(-input_size[1] // 16)), groups=wide, linear=True
-        )
+        self.pool = _unit(wide, wide, (-(-input_size[0] // 16), -(-input_size[1] // 16)), groups=wide, linear=True)
         self.embed = _unit(wide, embedding_size, linear=True)
 
     def forward(self, images: Tensor) -> Tensor:

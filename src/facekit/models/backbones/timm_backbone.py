@@ -32,9 +32,7 @@ class TimmBackbone(nn.Module):
             raise FacekitError(
                 f"cannot {'download' if pretrained else 'build'} timm's {name}: {first_line(error)}"
             ) from error
-        self.embed = nn.Sequential(
-            nn.Linear(features, embedding_size, bias=False), nn.BatchNorm1d(embedding_size)
-        )
+        self.embed = nn.Sequential(nn.Linear(features, embedding_size, bias=False), nn.BatchNorm1d(embedding_size))
         # Keeps the distances between pretrained features until training improves on them.
         nn.init.orthogonal_(self.embed.get_parameter("0.weight"))
         self.train()

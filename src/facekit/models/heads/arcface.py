@@ -16,6 +16,4 @@ class ArcFace:
         sines = (1 - cosines.square()).clamp(min=1e-12).sqrt()
         turned = cosines * math.cos(self.margin) - sines * math.sin(self.margin)
         # Past pi - margin the cosine would rise again.
-        return torch.where(
-            cosines > -math.cos(self.margin), turned, cosines - self.margin * math.sin(self.margin)
-        )
+        return torch.where(cosines > -math.cos(self.margin), turned, cosines - self.margin * math.sin(self.margin))

@@ -19,9 +19,7 @@ class MarginHead(nn.Module):
     def logits(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         # bfloat16 cannot tell small angles apart.
         with torch.autocast(embeddings.device.type, enabled=False):
-            cosines = (
-                functional.normalize(embeddings.float(), eps=1e-3) @ functional.normalize(self.centres).T
-            )
+            cosines = functional.normalize(embeddings.float(), eps=1e-3) @ functional.normalize(self.centres).T
             own = labels[:, None]
             return self.scale * cosines.scatter(1, own, self.margin(cosines.gather(1, own)))
 

@@ -14,7 +14,8 @@ class OnnxGraph(nn.Module):
     """Runs a graph given as plain data. Operators with weights are ordinary torch layers, so they can be cut.
 
     Each node has `op`, `inputs`, `outputs` and `attributes`. One with weights also has `layer`, its name,
-    `kind`, a key of `LAYERS`, and `arguments`. `constants` gives the shape and dtype of every other tensor.
+    `kind`, a key of `LAYERS`, and `arguments`. `constants` gives the shape and dtype of every other tensor,
+    and `results` the rank of each output.
     """
 
     def __init__(
@@ -22,7 +23,7 @@ class OnnxGraph(nn.Module):
         nodes: list[dict[str, Any]],
         constants: dict[str, dict[str, Any]],
         source: str,
-        results: list[str],
+        results: dict[str, int],
         opset: int,
     ) -> None:
         super().__init__()
@@ -46,9 +47,7 @@ class OnnxGraph(nn.Module):
             else:
                 context = {"opset": self.opset, "outputs": len(node["outputs"])}
                 result = OPERATORS[node["op"]](node["attributes"] | context, *inputs)
-            values.update(
-                zip(node["outputs"], result if isinstance(result, tuple) else [result], strict=False)
-            )
+            values.update(zip(node["outputs"], result if isinstance(result, tuple) else [result], strict=False))
             for name in node["inputs"]:
                 if self._last_use[name] == index and name not in self.results:
                     values.pop(name, None)

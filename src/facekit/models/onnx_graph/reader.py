@@ -9,15 +9,13 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from facekit.core.onnx_shapes import image_input, layer_name, shapes_at
+from facekit.core.onnx_shapes import dimensions, image_input, layer_name, shapes_at
 from facekit.models.onnx_graph.operators import OPERATORS, Attributes, symmetric_padding
 
 Layer = tuple[str, dict[str, Any], dict[str, Tensor]]
 
 
-def read_graph(
-    model: onnx.ModelProto, input_shape: Sequence[int]
-) -> tuple[dict[str, Any], dict[str, Tensor]]:
+def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Raises NotImplementedError, naming the operator, for a graph that torch cannot run."""
     shapes = shapes_at(model, input_shape)
     constants, operations = _split_constants(model.graph)
@@ -61,7 +59,7 @@ def read_graph(
             for name in used
         },
         "source": image_input(model).name,
-        "results": [output.name for output in model.graph.output],
+        "results": {output.name: len(dimensions(output)) for output in model.graph.output},
         "opset": next(opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")),
     }
     return arguments, state

@@ -24,13 +24,15 @@ def write_graph(graph: OnnxGraph, input_shape: Sequence[int | str]) -> onnx.Mode
         nodes,
         "facekit",
         [helper.make_tensor_value_info(graph.source, onnx.TensorProto.FLOAT, input_shape)],
-        [helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in graph.results],
+        [
+            helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [None] * rank)
+            for name, rank in graph.results.items()
+        ],
         [numpy_helper.from_array(tensor.detach().cpu().numpy(), name) for name, tensor in weights.items()],
     )
     opsets = [helper.make_opsetid("", graph.opset)]
     version = max(4, helper.find_min_ir_version_for(opsets))
     model = helper.make_model(proto, opset_imports=opsets, ir_version=version)
-    # A valid file states its outputs' shapes.
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     del model.graph.value_info[:]
     return model
@@ -64,9 +66,7 @@ def _layer_nodes(
     return [*before, helper.make_node(op, inputs, node["outputs"], name, **attributes)]
 
 
-def _row_slice(
-    source: str, name: str, top: int, bottom: int, opset: int, weights: dict[str, Tensor]
-) -> onnx.NodeProto:
+def _row_slice(source: str, name: str, top: int, bottom: int, opset: int, weights: dict[str, Tensor]) -> onnx.NodeProto:
     settings: dict[str, Any] = {"starts": [top], "ends": [-bottom or 2**31 - 1], "axes": [2]}
     if opset < 10:
         return helper.make_node("Slice", [source], [name], **settings)

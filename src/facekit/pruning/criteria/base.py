@@ -57,9 +57,7 @@ class Criterion(ABC):
         """How many channels stay when no budget decides."""
         raise FacekitError(f"{type(self).__name__} has no amounts of its own: set a budget")
 
-    def targets(
-        self, select: Callable[[list[Layer]], list[Layer]], layers: list[Layer], device: Device
-    ) -> list[Layer]:
+    def targets(self, select: Callable[[list[Layer]], list[Layer]], layers: list[Layer], device: Device) -> list[Layer]:
         """`select` applies the user's `layers` settings to the layers that the method usually takes."""
         return select([layer for layer in layers if not layer.depthwise])
 

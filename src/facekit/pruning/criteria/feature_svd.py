@@ -37,10 +37,7 @@ class FeatureSvd(RateCriterion):
             linear = isinstance(subject.model.get_submodule(name), nn.Linear)
             return singular_value_sums(mean.reshape(-1, mean.shape[-1]).T[..., None] if linear else mean)
 
-        return {
-            group: torch.stack([score(x.layer)[x.index].sum(1) for x in members[group]]).sum(0)
-            for group in groups
-        }
+        return {group: torch.stack([score(x.layer)[x.index].sum(1) for x in members[group]]).sum(0) for group in groups}
 
     def own_width(self, subject: Subject, group: ChannelGroup, scores: Tensor) -> int:
         if self.threshold is None:

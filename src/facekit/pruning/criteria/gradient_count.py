@@ -58,8 +58,7 @@ class GradientCount(Criterion):
         shares = {name: count / count.max() if count.any() else count + 1 for name, count in counts.items()}
         # A channel stays if any target layer keeps it.
         return {
-            group: torch.cat([shares[x.layer][x.index] for x in subject.filters(group)], 1).amax(1)
-            for group in groups
+            group: torch.cat([shares[x.layer][x.index] for x in subject.filters(group)], 1).amax(1) for group in groups
         }
 
     def own_width(self, subject: Subject, group: ChannelGroup, scores: Tensor) -> int:
@@ -81,8 +80,6 @@ def _gradients(subject: Subject, names: list[str]) -> dict[str, Tensor]:
         for batch in subject.probe.batches:
             with FastCpuBackward():
                 loss = subject.probe.loss(subject.model, batch)
-            for mean, gradient in zip(
-                means.values(), torch.autograd.grad(loss, [*weights.values()]), strict=True
-            ):
+            for mean, gradient in zip(means.values(), torch.autograd.grad(loss, [*weights.values()]), strict=True):
                 mean += gradient / len(subject.probe.batches)
     return means

@@ -21,9 +21,7 @@ def slow_layers(milliseconds: Mapping[str, float], share: float, other_ms: float
     return [name for name, time in milliseconds.items() if time > share * total]
 
 
-def search_rate(
-    loss_at: Callable[[float], float], initial_rate: float, step: float, max_loss: float
-) -> float:
+def search_rate(loss_at: Callable[[float], float], initial_rate: float, step: float, max_loss: float) -> float:
     """The last rate whose loss stayed below `max_loss`, or 0."""
     tolerated = 0.0
     for rate in (round(initial_rate + count * step, 9) for count in itertools.count()):
@@ -50,16 +48,12 @@ class LatencySensitivity(Criterion):
         check_choice("norm", self.norm, ("sum", "l1"))
         check_at_least("step", self.step, 0.001)
 
-    def targets(
-        self, select: Callable[[list[Layer]], list[Layer]], layers: list[Layer], device: Device
-    ) -> list[Layer]:
+    def targets(self, select: Callable[[list[Layer]], list[Layer]], layers: list[Layer], device: Device) -> list[Layer]:
         milliseconds, other_ms = device.layer_times(layers)
         slow = slow_layers(milliseconds, self.share, other_ms)
         if targets := [layer for layer in select([x for x in layers if x.convolution]) if layer.name in slow]:
             return targets
-        raise FacekitError(
-            f"no selected convolution takes more than {self.share:.1%} of the time; lower `share`"
-        )
+        raise FacekitError(f"no selected convolution takes more than {self.share:.1%} of the time; lower `share`")
 
     def scores(self, subject: Subject, groups: list[ChannelGroup]) -> Scores:
         def score(filters: Tensor) -> Tensor:

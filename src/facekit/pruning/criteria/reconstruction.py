@@ -11,10 +11,7 @@ class Reconstruction(RateCriterion):
 
     def scores(self, subject: Subject, groups: list[ChannelGroup]) -> Scores:
         moments = subject.moments
-        return {
-            group: elimination_order(moments[group].covariance, moments[group].sensitivity)
-            for group in groups
-        }
+        return {group: elimination_order(moments[group].covariance, moments[group].sensitivity) for group in groups}
 
 
 def elimination_order(covariance: Tensor, sensitivity: Tensor) -> Tensor:
