@@ -1,11 +1,14 @@
 # @package _global_
 defaults:
   - override /backbone: timm
-  - override /pruning: [dynamic_mask, feature_svd]
+  - override /pruning: [dynamic_mask, reconstruction]
 
 licence: demonstration only
 batch_size: 24
-calibration_images: 96
+calibration_images: 240
+backbone:
+  # With so few people, the early features of an ImageNet model carry over better than its late ones.
+  stage: 2
 data:
   name: AT&T Database of Faces
   holdout: 0.4
@@ -14,16 +17,16 @@ head:
   margin:
     margin: 0.3
 optimizer:
-  lr: 0.001
+  lr: 0.0004
 trainer:
-  max_epochs: 10
+  max_epochs: 6
 budget:
-  macs: 0.4
+  macs: 0.45
 cut:
   steps: 1
   trim: false
 recover:
-  steps: 40
+  steps: 20
 finetune:
-  epochs: 5
-  lr_share: 0.5
+  epochs: 3
+  lr_share: 0.3

@@ -4,8 +4,9 @@ import importlib.metadata
 import logging
 import shlex
 import shutil
-from dataclasses import replace
 from pathlib import Path
+
+from torch import nn
 
 from facekit.core.errors import FacekitError
 from facekit.core.files import write_bytes
@@ -64,7 +65,8 @@ def run(out: Path, overrides: list[str]) -> str:
     untrained = train.network_of(config, "untrained")
     unseen = read_protocol(None, config.eval.images)
     # Its own features, without the embedding layer that is still random.
-    features = embed_crops(replace(untrained, module=untrained.module.get_submodule("trunk")), unseen.images)
+    untrained.module.embed = nn.Identity()
+    features = embed_crops(untrained, unseen.images)
     baseline = Evaluation("untrained", unseen, features)
     preface = f"{PREFACE} Before training, the backbone scored {baseline.accuracy:.2%} on the same unseen people."
 

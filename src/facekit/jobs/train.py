@@ -51,7 +51,7 @@ class _KeepDense(pl.Callback):
 def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison | None:
     """Returns parent against child if filters were cut."""
     masking = settings.masking_of(config)
-    pruner = settings.pruner_of(config, None)
+    pruner = settings.pruner_of(config, masking)
     check_at_least("batch_size", config.batch_size, 2)
     check_at_least("finetune.epochs", config.finetune.epochs, 0)
     photos = settings.photos_of(config)

@@ -1,5 +1,7 @@
 """Distillation: a cut model learns to give its parent's outputs again. It needs no labels."""
 
+import copy
+import itertools
 import logging
 import math
 import time
@@ -12,6 +14,7 @@ from tqdm import tqdm
 
 from facekit.core.errors import FacekitError, check_at_least
 from facekit.models.fast_cpu import FastCpuBackward, has_fast_bfloat16
+from facekit.pruning.damage import measured_damage
 from facekit.pruning.hints import Hints
 from facekit.pruning.layers import Weighted
 from facekit.pruning.masks.base import Masking
@@ -52,11 +55,16 @@ class Recovery:
         targets = masking.targets(child, probe.example) if masking else []
         if self.minutes if self.steps is None else self.steps:
             with evaluating(child, gradients=True), evaluating(parent), torch.enable_grad():
+                check = replace(probe, batches=[(images, None) for images in itertools.islice(probe.stream(), 4)])
+                start, error = copy.deepcopy(child.state_dict()), measured_damage(child, parent, check)
                 rounds = 1
                 for done in self._train(child, parent, probe):
                     if masking and done * MASK_ROUNDS >= rounds:
                         masking.apply(child, targets)
                         rounds += 1
+                if not masking and not measured_damage(child, parent, check) < error:
+                    log.warning("Recovery did not help, so its changes are dropped")
+                    child.load_state_dict(start)
         if masking:
             masking.apply(child, targets)
 

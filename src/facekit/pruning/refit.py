@@ -1,5 +1,7 @@
 """Least squares: make each layer of a cut model reproduce its parent's output from the channels left."""
 
+from collections import Counter
+
 import torch
 from torch import Tensor, nn
 
@@ -9,7 +11,8 @@ from facekit.pruning.probe import Probe, evaluating, watching
 
 # The child sees all calibration images at once, so that one pass refits every layer in turn.
 MAX_ACTIVATIONS = 200_000_000
-ROWS_AN_INPUT = 64
+ROWS_AN_INPUT, ENOUGH_ROWS_AN_INPUT = 64, 16
+SPARE_ONE_IN, MAX_STEPS = 8, 30
 MIN_ROWS, MAX_ROWS = 4096, 32768
 # A layer with fewer zeros than this share was not masked.
 SPARSE = 0.05
@@ -23,6 +26,11 @@ def refit(child: nn.Module, parent: nn.Module, layers: list[Layer], staying: dic
     # A depthwise filter sees its own channel only, so it has nothing to gain from the others.
     names = [layer.name for layer in layers if not layer.depthwise]
     names = names[min((names.index(name) for name in staying if name in names), default=len(names)) + 1 :]
+    # One set of weights cannot be fitted to two places.
+    runs: Counter[str] = Counter()
+    with evaluating(parent), watching(parent, names, lambda name, *_: runs.update([name])):
+        parent(probe.example)
+    names = [name for name in names if runs[name] == 1]
     targets: dict[str, tuple[Tensor, Tensor]] = {}
 
     def record(name: str, _: Tensor, output: Tensor) -> None:
@@ -33,40 +41,36 @@ def refit(child: nn.Module, parent: nn.Module, layers: list[Layer], staying: dic
         targets[name] = rows, wanted[rows][:, staying.get(name, slice(None))]
 
     def solve(name: str, x: Tensor, output: Tensor) -> Tensor:
-        # A layer that runs twice is fitted on one run only; `record` kept the last.
         layer, (rows, wanted) = weighted(child, name), targets[name]
         found = output_rows(layer, output)
-        if int(rows.max()) >= len(found) or name in reused:
-            return output
-        _correct(layer, input_rows(layer, x, rows, output.shape), by_group(layer, wanted - found[rows]))
+        # Whole images are spared, since the rows of one image are much alike.
+        spare = (rows * len(images) // len(found) % SPARE_ONE_IN == 0).to(x.device)
+        _correct(layer, input_rows(layer, x, rows, output.shape), by_group(layer, wanted - found[rows]), spare)
         return layer.forward(x)
 
-    runs: list[str] = []
-    with evaluating(parent), watching(parent, names, lambda name, *_: runs.append(name)):
-        parent(probe.example)
-    reused = {name for name in names if runs.count(name) > 1}
     with evaluating(parent), watching(parent, names, record):
         parent(images)
     with evaluating(child), watching(child, names, solve):
         child(images)
 
 
-def _correct(layer: Weighted, inputs: Tensor, misses: Tensor) -> None:
-    """Ridge regression of what the layer misses on its inputs, so that thin data leaves the weights alone."""
+def _correct(layer: Weighted, inputs: Tensor, misses: Tensor, spare: Tensor) -> None:
+    """Regress what the layer misses on its inputs. The `spare` rows only judge when to stop."""
     input_mean, miss_mean = inputs.mean(1, keepdim=True), misses.mean(1, keepdim=True)
     inputs, misses = inputs - input_mean, misses - miss_mean
     scale = inputs.norm(dim=1, keepdim=True)
     scale = scale + 1e-4 * scale.mean() + 1e-12
     inputs = inputs / scale
     rows, width = inputs.shape[1:]
-    ridge = 1e-4 + 0.1 * width / rows
     free = weight_matrix(layer, layer.weight).mT != 0
     if 1 - free.float().mean() > SPARSE:
-        change = _solve_with_zeros(inputs, misses, ridge, free)
-    elif width <= rows:
-        change = _solve(inputs.mT @ inputs, inputs.mT @ misses, ridge)
+        change = _solve_stepwise(inputs, misses, spare, free)
+    elif rows < ENOUGH_ROWS_AN_INPUT * width:
+        change = _solve_stepwise(inputs, misses, spare, torch.ones_like(free))
     else:
-        change = inputs.mT @ _solve(inputs @ inputs.mT, misses, ridge)
+        gram = (inputs.mT @ inputs).double()
+        gram.diagonal(dim1=1, dim2=2).add_(1e-4 + 0.1 * width / rows)
+        change = torch.cholesky_solve((inputs.mT @ misses).double(), torch.linalg.cholesky(gram)).to(inputs)
     change = change / scale.mT
     layer.weight += change.mT.reshape(layer.weight.shape)
     shift = (miss_mean - input_mean @ change).flatten()
@@ -76,22 +80,19 @@ def _correct(layer: Weighted, inputs: Tensor, misses: Tensor) -> None:
         layer.bias += shift
 
 
-def _solve(gram: Tensor, right: Tensor, ridge: float) -> Tensor:
-    gram = gram.double()
-    gram.diagonal(dim1=1, dim2=2).add_(ridge)
-    return torch.cholesky_solve(right.double(), torch.linalg.cholesky(gram)).float()
-
-
-def _solve_with_zeros(inputs: Tensor, misses: Tensor, ridge: float, free: Tensor, steps: int = 30) -> Tensor:
-    """Conjugate gradients over the weights that a mask left, for every filter at once."""
-    gram = inputs.mT @ inputs if inputs.shape[2] <= inputs.shape[1] else None
+def _solve_stepwise(inputs: Tensor, misses: Tensor, spare: Tensor, free: Tensor) -> Tensor:
+    """Conjugate gradients over the free weights, stopped before it learns thin data by heart."""
+    unseen, unseen_misses = inputs[:, spare], misses[:, spare]
+    inputs, misses = inputs[:, ~spare], misses[:, ~spare]
     residual = direction = (inputs.mT @ misses) * free
     change = torch.zeros_like(residual)
-    for _ in range(steps):
-        moved = inputs.mT @ (inputs @ direction) if gram is None else gram @ direction
-        moved = (moved + ridge * direction) * free
+    for _ in range(MAX_STEPS):
+        moved = (inputs.mT @ (inputs @ direction) + 1e-4 * direction) * free
         size = residual.square().sum(1, keepdim=True) + 1e-30
         step = size / ((direction * moved).sum(1, keepdim=True) + 1e-20)
-        change, residual = change + step * direction, residual - step * moved
+        left = unseen_misses - unseen @ (step * direction)
+        if left.square().sum() > 0.998 * unseen_misses.square().sum():
+            break
+        change, residual, unseen_misses = change + step * direction, residual - step * moved, left
         direction = residual + residual.square().sum(1, keepdim=True) / size * direction
     return change

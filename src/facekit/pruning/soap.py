@@ -55,6 +55,9 @@ class SoapLayer:
         self.sides = {
             axis: _Side(shape[axis], weight, self.dtype) for axis in (0, 1) if rotated[axis] and shape[axis] <= MAX_SIDE
         }
+        if 1 not in self.sides:
+            # Unrotated, the steps of a filter's many weights all push its output the same way.
+            self.size *= 4 / shape[1] ** 0.5
 
     @torch.no_grad()
     def step(self, lr: float) -> None:
