@@ -60,12 +60,24 @@ def run(command: str, arguments: list[str]) -> int:
         if comparison:
             print(json.dumps({"parent": comparison.facts[0], "child": comparison.facts[1]}) if as_json else comparison)
 
+    failures: list[Exception] = []
+
+    def guarded(config: DictConfig) -> None:
+        # Hydra would print a line of its own before ours.
+        try:
+            if not failures:
+                task(config)
+        except Exception as error:
+            failures.append(error)
+
     # Otherwise Hydra prints a traceback of its own and exits with 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"
     sys.argv = [program, *arguments]
     try:
         with config_errors():
-            hydra.main(str(config_folder()), command, version_base="1.3")(task)()
+            hydra.main(str(config_folder()), command, version_base="1.3")(guarded)()
+            if failures:
+                raise failures[0]
     finally:
         sys.argv = original
     return 0

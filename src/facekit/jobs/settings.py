@@ -9,7 +9,8 @@ from typing import Any
 import hydra
 from omegaconf import DictConfig
 
-from facekit.core.errors import FacekitError, check_at_least, check_share, first_line
+from facekit.core.errors import FacekitError, check_at_least, check_choice, check_share, first_line
+from facekit.data.augmentation import PRESETS
 from facekit.data.photos import Photos
 from facekit.export.mtcnn import export_mtcnn
 from facekit.inference.pipeline import Pipeline
@@ -59,4 +60,5 @@ def cropper_of(config: DictConfig, size: tuple[int, int], folder: Path) -> Cropp
 
 def photos_of(config: DictConfig) -> Photos:
     check_share("data.holdout", config.data.holdout)
+    check_choice("data.augment", config.data.augment, tuple(PRESETS))
     return Photos.find(str(config.data.root), config.data.list)

@@ -53,6 +53,7 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
     masking = settings.masking_of(config)
     pruner = settings.pruner_of(config, masking)
     check_at_least("batch_size", config.batch_size, 2)
+    check_at_least("trainer.max_epochs", config.trainer.max_epochs, 1)
     check_at_least("finetune.epochs", config.finetune.epochs, 0)
     photos = settings.photos_of(config)
     if not photos.people:
@@ -64,6 +65,12 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
     pl.seed_everything(config.seed, workers=True, verbose=False)
     keep_freed_memory()
     network = network_of(config, out.name)
+    masks: list[pl.Callback] = [MaskCallback(masking)] if masking else []
+    dense, cut = (
+        _KeepDense(),
+        CutCallback(pruner, calibration_images=config.calibration_images, profile=config.profile),
+    )
+    trainer = make_trainer(out, [*masks, dense, *([cut] if pruner.criterion else [])], **config.trainer)
     with tempfile.TemporaryDirectory() as folder:
         training, validation, final = _split(
             config,
@@ -73,12 +80,6 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
         )
         write_bytes(out / "config.yaml", OmegaConf.to_yaml(config, resolve=True).encode())
         module, loaders = _module_and_loaders(config, network, training, validation)
-        masks: list[pl.Callback] = [MaskCallback(masking)] if masking else []
-        dense, cut = (
-            _KeepDense(),
-            CutCallback(pruner, calibration_images=config.calibration_images, profile=config.profile),
-        )
-        trainer = make_trainer(out, [*masks, dense, *([cut] if pruner.criterion else [])], **config.trainer)
         trainer.fit(module, *loaders, ckpt_path=config.resume, weights_only=True)
         metrics = {"training": latest_metrics(trainer)}
         if pruner.criterion:
