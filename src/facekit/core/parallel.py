@@ -3,7 +3,7 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -37,7 +37,7 @@ def usable_cores() -> int:
 
 
 def ordered_map(
-    work: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int = 8
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int = 16
 ) -> Iterator[Result]:
     """Like `Executor.map`, which would take in every item at once."""
     pool = ThreadPoolExecutor(workers, thread_name_prefix=_WORKER)
@@ -46,7 +46,10 @@ def ordered_map(
         for item in items:
             waiting.append(pool.submit(work, item))
             if len(waiting) > ahead * workers:
-                yield waiting.popleft().result()
+                # Waking once for several results leaves the cores to the workers.
+                wait([waiting[len(waiting) // 2]])
+                while len(waiting) > ahead * workers // 2:
+                    yield waiting.popleft().result()
         while waiting:
             yield waiting.popleft().result()
     finally:

@@ -18,6 +18,7 @@ from facekit.inference.model_file import ModelFile
 from facekit.inference.runtimes.base import Choice, Session, open_session
 
 DETECTOR_SIZE = (480, 640)
+SEARCH_SIZES = [DETECTOR_SIZE, (160, 224), (96, 96), (256, 256), (128, 96)]
 # The least cosine between bf16's outputs and fp32's.
 MIN_AGREEMENT = 0.999
 
@@ -99,10 +100,18 @@ def _measure(model: ModelFile, threads: int, runtime: str | None, precision: str
             sessions[choice] = session
     if not sessions:
         raise FacekitError(f"{model.source}: cannot be run: {failure}")
-    jobs = [functools.partial(session.run, pixels[:1]) for session in sessions.values()]
+    # A detector meets a new shape in almost every call, which slows some runtimes more than others.
+    sizes = [model.card.input_size] if model.card.input_size else SEARCH_SIZES
+    feeds = [np.ascontiguousarray(pixels[:1, :height, :width]) for height, width in sizes]
+    jobs = [functools.partial(_run_all, session, feeds) for session in sessions.values()]
     times = median_milliseconds(jobs, seconds=0.1, rounds=3) if len(jobs) > 1 else [0.0]
     fastest = list(sessions)[int(np.argmin(times))]
     return json.dumps([fastest.runtime, fastest.precision]).encode()
+
+
+def _run_all(session: Session, feeds: list[np.ndarray]) -> None:
+    for pixels in feeds:
+        session.run(pixels)
 
 
 def _agreement(expected: list[np.ndarray], found: list[np.ndarray]) -> float:

@@ -24,7 +24,7 @@ LARGE, SMALL = 256, 24
 CLOSE_UP_SIDE, CLOSE_UP_BORDER = 96, 16
 # Landmarks found on a face smaller than this cost recognition accuracy.
 ROUGH = 36
-SHEET_CELLS, SHEET_CELL, SHEET_FACE = 6, 96, 52
+PATCH, PATCH_FACE = 96, 52
 # Pixels of context on each side of a small candidate, at the finer scale.
 CONTEXT = 32
 
@@ -67,12 +67,10 @@ class SingleShot(Detector):
             ]
         )
         rows = suppress(rows, self.overlap, rows[:, -2])
-        rough = (sizes(rows) * rows[:, -1] < ROUGH) & (rows[:, -1] < 0.75)
-        rows = rows[:, :-2]
-        for start in range(0, rough.sum(), SHEET_CELLS):
-            chosen = np.flatnonzero(rough)[start : start + SHEET_CELLS]
-            rows[chosen, SCORE + 1 :] = self._better_landmarks(photo, rows[chosen])
-        return rows
+        for row in rows:
+            if row[-1] < 0.75 and sizes(row[None])[0] * row[-1] < ROUGH:
+                self._improve_landmarks(photo, row[:-2])
+        return rows[:, :-2]
 
     def _close_ups(self, photo: Photo, smallest: float) -> tuple[np.ndarray, float]:
         """Faces too large for the first look, or with no surroundings."""
@@ -92,24 +90,17 @@ class SingleShot(Detector):
             found = np.concatenate(looks)
             yield found[found[:, SCORE] >= self.min_score], scale
 
-    def _better_landmarks(self, photo: Photo, rows: np.ndarray) -> np.ndarray:
-        """Look at a few faces side by side, each at a size that suits the detector."""
-        zooms = SHEET_FACE / sizes(rows)
-        corners = (rows[:, :2] + rows[:, 2:4]) / 2 - SHEET_CELL / 2 / zooms[:, None]
-        cell = np.array([[0, 0], [SHEET_CELL, SHEET_CELL]])
-        pictures = [
-            warp(photo, corner + cell / zoom, cell, (SHEET_CELL, SHEET_CELL))
-            for corner, zoom in zip(corners, zooms, strict=True)
-        ]
-        found = self.decode(self.engine.run(np.hstack(pictures)[None]), SHEET_CELL * len(rows), self.hint_score)
-        landmarks = rows[:, SCORE + 1 :].copy()
-        for index, (corner, zoom) in enumerate(zip(corners, zooms, strict=True)):
-            origin = np.array([index * SHEET_CELL, 0])
-            off_centre = np.abs((found[:, :2] + found[:, 2:4]) / 2 - origin - SHEET_CELL / 2).max(1, initial=0)
-            if len(same_face := found[off_centre < SHEET_FACE / 4]):
-                points = same_face[same_face[:, SCORE].argmax(), SCORE + 1 :].reshape(5, 2)
-                landmarks[index] = (corner + (points - origin) / zoom).ravel()
-        return landmarks
+    def _improve_landmarks(self, photo: Photo, row: np.ndarray) -> None:
+        """Look at one face alone, at a size that suits the detector."""
+        zoom = PATCH_FACE / sizes(row[None])[0]
+        corners = np.array([[0, 0], [PATCH, PATCH]])
+        around = (row[:2] + row[2:4]) / 2 + (corners - PATCH / 2) / zoom
+        patch = warp(photo, around, corners, (PATCH, PATCH))
+        found = self.decode(self.engine.run(patch[None]), PATCH, self.hint_score)
+        off_centre = np.abs(found[:, :2] + found[:, 2:4] - PATCH).max(1, initial=0) / 2
+        if len(same_face := found[off_centre < PATCH_FACE / 4]):
+            points = same_face[same_face[:, SCORE].argmax(), SCORE + 1 :].reshape(5, 2)
+            row[SCORE + 1 :] = (around[0] + points / zoom).ravel()
 
     def _look(self, photo: Photo, region: Region, scale: float, least: float, border: int = 0) -> np.ndarray:
         """Run the model on part of a photo. The rows are in the photo's coordinates."""

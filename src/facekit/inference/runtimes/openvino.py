@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import openvino
 
-from facekit.core.parallel import Once
 from facekit.inference.cache import cpu_identity
 from facekit.inference.model_file import ModelFile
 from facekit.inference.runtimes.base import Session
@@ -26,7 +25,7 @@ class OpenVinoSession(Session):
 
     def __init__(self, model: ModelFile, precision: str, threads: int, shared: bool) -> None:
         super().__init__(model, precision, threads, shared)
-        self._compiled: Once[tuple[int, ...] | None, Any] = Once(self._compile)
+        self._compiled = self._compile(model.card.input_size)
         self._local = threading.local()
 
     def settings(self) -> dict[str, Any]:
@@ -56,10 +55,8 @@ class OpenVinoSession(Session):
         return compiled or core().import_model(io.BytesIO(stored), "CPU", self.settings())
 
     def run(self, pixels: np.ndarray) -> list[np.ndarray]:
-        size = self.model.card.input_size
-        requests = self._local.__dict__
-        if size not in requests:
-            requests[size] = self._compiled[size].create_infer_request()
-        request = requests[size]
+        if not hasattr(self._local, "request"):
+            self._local.request = self._compiled.create_infer_request()
+        request = self._local.request
         results = [request.infer(pixels[i : i + 1], share_inputs=True).to_tuple() for i in range(len(pixels))]
         return list(results[0]) if len(results) == 1 else [np.concatenate(x) for x in zip(*results, strict=True)]
