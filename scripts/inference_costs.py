@@ -51,7 +51,8 @@ def recogniser_alone(data, model):
     feed = {"input": np.random.default_rng(0).uniform(-1, 1, (1, 3, 112, 112)).astype(np.float32)}
     (theirs,) = median_milliseconds([lambda: session.run(None, feed)], 2)
     print(
-        f"Batch 1: ONNX Runtime {theirs:.2f} ms; facekit {ours.latency_ms:.2f} ms in {ours.precision}, {fp32.latency_ms:.2f} in fp32"
+        f"Batch 1: ONNX Runtime {theirs:.2f} ms; "
+        f"facekit {ours.latency_ms:.2f} ms in {ours.precision}, {fp32.latency_ms:.2f} in fp32"
     )
 
 

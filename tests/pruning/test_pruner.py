@@ -67,7 +67,7 @@ def test_a_measured_latency_decides_where_the_estimate_would_not(small, probe, d
 
     child = (
         replace(PLAIN, budget=Budget(latency=0.6), multiple=2)
-        .prune(small, probe, replace(device, latency_share=with_overhead))
+        .prune(small, probe, replace(device, latency_shares=lambda models: list(map(with_overhead, models))))
         .model
     )
     assert 0.55 < with_overhead(child) <= 0.6

@@ -25,7 +25,7 @@ def enroll(options: Namespace) -> int:
             show(
                 options,
                 {"path": result.image, "name": result.name, "box": box},
-                f"{result.image}: {result.name}{used}",
+                f"{result.image!s}: {result.name}{used}",
             )
     return 2 if any(result.error for result in results) else 0
 

@@ -26,6 +26,8 @@ _JPEG_REDUCTIONS = {
     8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
 }
 _ORIENTATION_TAG = 274
+# For each EXIF orientation: whether to transpose, and then OpenCV's code for the flip.
+_UPRIGHT = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
 
 # MAX_PIXELS is the limit here.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -33,6 +35,10 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 class Photo:
     """An image that is decoded only as finely as its readers ask: a JPEG at half size costs far less."""
+
+    width: int
+    height: int
+    _upright: tuple[bool, int | None]
 
     def __init__(self, source: ImageSource, name: str | None = None) -> None:
         is_path = isinstance(source, str | os.PathLike)
@@ -62,14 +68,15 @@ class Photo:
             reduction = max(fine_enough)
         else:
             assert self._jpeg is not None
-            # OpenCV applies the EXIF orientation, and is quicker than Pillow to an array.
-            decoded = cv2.imdecode(self._jpeg, cv2.IMREAD_COLOR_RGB | _JPEG_REDUCTIONS[reduction])
+            # OpenCV is quicker than Pillow to an array.
+            decoded = cv2.imdecode(
+                self._jpeg, cv2.IMREAD_COLOR_RGB | cv2.IMREAD_IGNORE_ORIENTATION | _JPEG_REDUCTIONS[reduction]
+            )
             if decoded is None:
                 raise FacekitError(f"{self.name}: damaged image: the JPEG data is cut short or corrupt")
-            self._decoded[reduction] = decoded
-            # The header gave the stored size; the orientation may have turned it.
-            if (decoded.shape[1] - decoded.shape[0]) * (self.width - self.height) < 0:
-                self.width, self.height = self.height, self.width
+            turn, flip = self._upright
+            decoded = cv2.transpose(decoded) if turn else decoded
+            self._decoded[reduction] = decoded if flip is None else cv2.flip(decoded, flip)
         return self._decoded[reduction], 1 / reduction
 
     def _open(self, content: bytes) -> None:
@@ -86,8 +93,8 @@ class Photo:
             raise Image.DecompressionBombError
         if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
             self._jpeg = np.frombuffer(content, np.uint8)
-            turned = image.getexif().get(_ORIENTATION_TAG) in (5, 6, 7, 8)
-            self.width, self.height = image.size[::-1] if turned else image.size
+            self._upright = _UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1), (False, None))
+            self.width, self.height = image.size[::-1] if self._upright[0] else image.size
         else:
             self._hold(_render(image))
 

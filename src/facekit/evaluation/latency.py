@@ -32,7 +32,7 @@ def time_models(
         functools.partial(open_session(model, choice, threads).run, sample_pixels(model.card))
         for model, choice in zip(models, choices, strict=True)
     ]
-    return median_milliseconds(jobs, seconds, rounds=10)
+    return median_milliseconds(jobs, seconds, rounds=20)
 
 
 def measure_costs(models: Sequence[ModelFile], compute: Compute, seconds: float = 1.0) -> list[Cost]:

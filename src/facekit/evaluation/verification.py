@@ -25,7 +25,7 @@ class Evaluation:
 
     @cached_property
     def found(self) -> np.ndarray:
-        return self.embeddings.any(axis=1)
+        return np.asarray(self.embeddings.any(axis=1))
 
     @cached_property
     def pair_scores(self) -> np.ndarray:

@@ -25,7 +25,7 @@ def to_onnx(network: Network) -> ModelFile:
     if isinstance(network.module, OnnxGraph):
         model = write_graph(network.module, ["batch", 3, *size])
     else:
-        module = copy.deepcopy(network.module).cpu().eval().to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+        module = copy.deepcopy(network.module).cpu().eval().to(memory_format=torch.contiguous_format)
         model = trace(module, {"input": torch.zeros(2, 3, *size)}, ["embedding"], [[0]])
         free_shapes(model, size)
     return ModelFile.in_memory(model, network.card)

@@ -38,16 +38,17 @@ def sample_pixels(card: ModelCard, count: int = 1) -> np.ndarray:
 
 
 def median_milliseconds(jobs: Sequence[Callable[[], object]], seconds: float, rounds: int = 5) -> list[float]:
-    """Time jobs in turns, about `seconds` each, so that a busy moment hits them all alike."""
+    """Each job's median in its best round. They take turns, about `seconds` each, so busy spells hit all alike."""
     times: list[list[float]] = [[] for _ in jobs]
     for _ in range(rounds):
-        for job, samples in zip(jobs, times, strict=True):
+        for job, medians in zip(jobs, times, strict=True):
             job()
-            end = time.perf_counter() + seconds / rounds
-            while (start := time.perf_counter()) < end:
+            end, samples = time.perf_counter() + seconds / rounds, list[float]()
+            while (start := time.perf_counter()) < end or not samples:
                 job()
                 samples.append(time.perf_counter() - start)
-    return [1000 * statistics.median(samples) for samples in times]
+            medians.append(statistics.median(samples))
+    return [1000 * min(medians) for medians in times]
 
 
 def choose(model: ModelFile, threads: int, runtime: str | None = None, precision: str | None = None) -> Choice:

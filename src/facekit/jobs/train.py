@@ -60,7 +60,7 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
         raise FacekitError(f"{photos.source}: training needs a folder for each person, or a list that names them")
     if config.resume:
         read_checkpoint(config.resume)
-    elif (out / "checkpoints").exists() and rank_zero_only.rank == 0:
+    elif (out / "checkpoints").exists() and getattr(rank_zero_only, "rank", 0) == 0:
         raise FacekitError(f"{out}: holds another run; choose another `out`, or set resume={out}/checkpoints/last.ckpt")
     pl.seed_everything(config.seed, workers=True, verbose=False)
     keep_freed_memory()
@@ -145,7 +145,7 @@ def _split(config: DictConfig, photos: Photos, cropper: Cropper, with_final: boo
 
 def _module_and_loaders(
     config: DictConfig, network: Network, training: Photos, validation: Protocol
-) -> tuple[RecognitionModule, list[DataLoader[Any]]]:
+) -> tuple[RecognitionModule, tuple[DataLoader[Any], DataLoader[Any]]]:
     classes, labels = np.unique(training.people or [], return_inverse=True)
     size = network.card.crop_size
     log.info(
@@ -160,10 +160,10 @@ def _module_and_loaders(
     batch_size = min(config.batch_size, len(training))
     crops = CropDataset(training.files, size, labels.tolist(), config.data.augment)
     workers = config.data.workers if config.data.workers is not None else min(8, usable_cores() // 4)
-    return module, [
+    return module, (
         DataLoader(crops, batch_size, shuffle=True, drop_last=True, num_workers=workers),
         DataLoader(CropDataset(validation.images, size), config.batch_size, num_workers=workers),
-    ]
+    )
 
 
 def _save(network: Network, stem: Path) -> ModelFile:

@@ -41,7 +41,7 @@ class Meter:
         self.unit = {"params": "parameters", "latency": "estimated time"}.get(kind or "", "MACs")
         self._ms_a_mac: dict[str, float] = {}
         self._fixed, self._uncut = 0.0, 1.0
-        if kind == "latency" and device.latency_share is None:
+        if kind == "latency" and device.latency_shares is None:
             times, self._fixed = device.layer_times(uncut)
             self._ms_a_mac = {layer.name: times[layer.name] / layer.macs for layer in uncut}
         self._uncut = self.share(uncut)

@@ -9,6 +9,8 @@ from facekit.core.onnx_shapes import layer_key
 from facekit.evaluation.profile import Profile
 from facekit.pruning.layers import Layer
 
+Stopwatch = Callable[[list[nn.Module]], list[float]]
+
 
 @dataclass(frozen=True)
 class Device:
@@ -16,8 +18,8 @@ class Device:
 
     # The uncut model's time by layer.
     read_profile: Callable[[], Profile]
-    # A model's time as a share of the uncut one's. None for another machine, of which we have only a profile.
-    latency_share: Callable[[nn.Module], float] | None = None
+    # Some models' times as shares of the uncut one's. None for another machine, of which we have only a profile.
+    latency_shares: Stopwatch | None = None
 
     @cached_property
     def profile(self) -> Profile:

@@ -1,10 +1,8 @@
 """From a trained model to a smaller one: cuts in several steps, each refitted, then recovery."""
 
-import bisect
 import copy
 import logging
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,7 +15,7 @@ from facekit.pruning.budget import Budget, Meter
 from facekit.pruning.criteria.base import Criterion, Scores, ranking
 from facekit.pruning.cutting import checked_scores, choose_channels, cut_copy
 from facekit.pruning.damage import damage_curves, measured_damage
-from facekit.pruning.device import Device
+from facekit.pruning.device import Device, Stopwatch
 from facekit.pruning.graph import find_groups
 from facekit.pruning.layers import LayerSelector, trace_layers
 from facekit.pruning.masks.base import Masking
@@ -29,6 +27,7 @@ from facekit.pruning.trimming import without_row
 
 log = logging.getLogger(__name__)
 
+TIMED_TOGETHER, CLOSE_ENOUGH = 7, 0.02
 LOSS_TRIALS, FIRST_TRIAL_SHARE = 6, 0.7
 
 
@@ -57,7 +56,7 @@ class Pruner:
 
     def prune(self, model: nn.Module, probe: Probe, device: Device) -> "Pruned":
         """The model itself is left as it was."""
-        parent = copy.deepcopy(model).eval().to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        parent = copy.deepcopy(model).eval().to(memory_format=torch.channels_last)
         if self.criterion is None:
             child = copy.deepcopy(parent)
             self.recovery.run(child, parent, probe, self.masking)
@@ -119,7 +118,7 @@ class _Run:
 
     def _to_budget(self, goal: float) -> nn.Module:
         model, steps = self.parent, self.settings.steps
-        measure = self.device.latency_share if self.settings.budget.kind == "latency" else None
+        measure = self.device.latency_shares if self.settings.budget.kind == "latency" else None
         self._check_reachable(goal, measure)
         model = self._trimmed(model, goal)
         start = self._share(model)
@@ -157,10 +156,10 @@ class _Run:
     def _cost(self, subject: Subject) -> CostModel:
         return CostModel(subject, *self.meter.prices(subject.layers))
 
-    def _check_reachable(self, goal: float, measure: Callable[[nn.Module], float] | None) -> None:
+    def _check_reachable(self, goal: float, measure: Stopwatch | None) -> None:
         subject = self._subject(self.parent)
         narrowest = {group: round_up(1, group, self.settings.multiple) for group in subject.groups}
-        least = measure(_shaped(subject, narrowest)) if measure else self._cost(subject).total(narrowest)
+        least = measure([_shaped(subject, narrowest)])[0] if measure else self._cost(subject).total(narrowest)
         if least > goal:
             raise FacekitError(
                 f"budget.{self.settings.budget.kind}={goal} is out of reach: with every target at "
@@ -174,11 +173,14 @@ class _Run:
             curves = damage_curves(subject.model, self.probe, subject.moments, rankings)
         return scores, list(shrinking_widths(self._cost(subject), curves, self.settings.multiple)), curves
 
-    def _cut_to(self, model: nn.Module, goal: float, measure: Callable[[nn.Module], float] | None) -> nn.Module:
+    def _cut_to(self, model: nn.Module, goal: float, measure: Stopwatch | None) -> nn.Module:
         subject = self._subject(model)
         scores, path, _ = self._path(subject)
-        cost = self._cost(subject).total if measure is None else lambda widths: measure(_shaped(subject, widths))
-        widths = path[bisect.bisect_left(path, True, hi=len(path) - 1, key=lambda widths: cost(widths) <= goal)]
+        if measure:
+            widths = _widest_in_time(subject, path, goal, measure)
+        else:
+            cost = self._cost(subject)
+            widths = next((widths for widths in path if cost.total(widths) <= goal), path[-1])
         kept = choose_channels(self.criterion, subject, lambda group, _: widths[group], scores)
         child = cut_copy(self.criterion, subject, kept, self.settings.refit)
         log.info("Cut to %.1f%% of the %s", 100 * self._share(child), self.meter.unit)
@@ -215,6 +217,17 @@ class _Run:
                 return model
             model = trial
             log.info("Trimmed the picture, to %.1f%% of the %s", 100 * self._share(model), self.meter.unit)
+
+
+def _widest_in_time(subject: Subject, path: list[Widths], goal: float, measure: Stopwatch) -> Widths:
+    """Narrow the path down by timing a few of its models together: one noisy reading would derail a bisection."""
+    while True:
+        marks = sorted(set(np.linspace(0, len(path) - 1, TIMED_TOGETHER).round().astype(int).tolist()))
+        shares = measure([_shaped(subject, path[mark]) for mark in marks])
+        first = next((index for index, share in enumerate(shares) if share <= goal), len(marks) - 1)
+        if first == 0 or len(marks) == len(path) or goal * (1 - CLOSE_ENOUGH) <= shares[first] <= goal:
+            return path[marks[first]]
+        path = path[marks[first - 1] : marks[first] + 1]
 
 
 def _shaped(subject: Subject, widths: Widths) -> nn.Module:

@@ -51,7 +51,7 @@ class Recovery:
 
     def run(self, child: nn.Module, parent: nn.Module, probe: Probe, masking: Masking | None = None) -> None:
         """Train the child in place. Normalisation statistics stay frozen, as refitting left them."""
-        child.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        child.to(memory_format=torch.channels_last)
         targets = masking.targets(child, probe.example) if masking else []
         if self.minutes if self.steps is None else self.steps:
             with evaluating(child, gradients=True), evaluating(parent), torch.enable_grad():

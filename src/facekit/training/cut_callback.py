@@ -61,7 +61,7 @@ class CutCallback(pl.Callback):
             module.forget_threshold()
 
     def _prune(self, module: pl.LightningModule, model: nn.Module, trainer: pl.Trainer) -> nn.Module:
-        loader = self._loader or trainer.train_dataloader
+        loader: Any = self._loader or trainer.train_dataloader
 
         def stream() -> Iterator[Tensor]:
             return (model_inputs(module, batch) for _ in itertools.count() for batch in loader)

@@ -79,9 +79,9 @@ def device_for(network: Network, compute: Compute, profile: PathLike | None = No
     uncut = functools.cache(lambda: to_onnx(network))
     choice = functools.cache(lambda: choose(uncut(), compute.threads, compute.runtime, compute.precision))
 
-    def latency_share(model: nn.Module) -> float:
-        models = [uncut(), to_onnx(replace(network, module=model))]
-        before, after = time_models(models, [choice()] * 2, compute.threads, seconds=0.5)
-        return after / before
+    def latency_shares(modules: list[nn.Module]) -> list[float]:
+        models = [uncut(), *(to_onnx(replace(network, module=module)) for module in modules)]
+        before, *after = time_models(models, [choice()] * len(models), compute.threads)
+        return [time / before for time in after]
 
-    return Device(lambda: measure_profile(uncut(), compute), latency_share)
+    return Device(lambda: measure_profile(uncut(), compute), latency_shares)

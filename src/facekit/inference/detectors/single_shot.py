@@ -144,7 +144,7 @@ def _regions(hints: np.ndarray, photo: Photo, scale: float) -> list[Region]:
     while True:
         for left, top, right, bottom in boxes:
             grid[top:bottom, left:right] = 1
-        merged = cv2.connectedComponentsWithStats(grid, connectivity=4)[2][1:, :4]
+        merged = cv2.connectedComponentsWithStats(grid, connectivity=4)[2][1:, :4].astype(int)
         merged[:, 2:] += merged[:, :2]
         if len(merged) == len(boxes):
             return [_clip(box * CELL / scale, photo) for box in merged]

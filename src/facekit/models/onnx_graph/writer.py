@@ -46,7 +46,7 @@ def _layer_nodes(
     state.pop("num_batches_tracked", None)
     source, before = node["inputs"][0], []
     if (rows := state.pop(ROWS_BUFFER, None)) is not None:
-        before = [_row_slice(source, f"{source}.rows", *rows.tolist(), opset, weights)]
+        before = [_row_slice(source, f"{source}.rows", int(rows[0]), int(rows[1]), opset, weights)]
         source = before[0].output[0]
     if isinstance(layer, nn.Conv2d):
         attributes |= {"group": layer.groups, "kernel_shape": layer.kernel_size}
