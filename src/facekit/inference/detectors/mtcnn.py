@@ -67,7 +67,7 @@ class Mtcnn(Detector):
         if points:
             # All five x come first, as shares of the crop.
             landmarks = points[0].reshape(-1, 2, 5).transpose(0, 2, 1) * extent[:, None] + rows[:, None, :2]
-            rows[:, 5:] = landmarks.reshape(-1, 10) - 0.5
+            rows[:, 5:] = landmarks.reshape(-1, 10)
         rows[:, :4] += shifts * np.tile(extent, 2)
         rows[:, SCORE] = scores[:, 1]
         return rows[rows[:, SCORE] >= least]
