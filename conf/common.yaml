@@ -1,4 +1,4 @@
-# Settings that `train` and `prune` share. docs/configuration.md explains each.
+# Settings that `train` and `prune` share. docs/pruning.md explains them.
 seed: 0
 
 # People to report accuracy on. Without either, some are held out of the data.

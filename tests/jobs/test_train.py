@@ -95,3 +95,30 @@ def test_bad_settings_get_one_line(facekit, att, overrides, words):
 def test_required_settings_are_named(facekit):
     facekit("train").refused("data.root=")
     facekit("prune").refused("model=", "out=")
+
+
+def test_a_sweep_gives_a_folder_a_job_and_a_run_resumes(facekit, att, tmp_path):
+    common = ["train", f"data.root={att}", *TINY, "--json"]
+    assert len(facekit("train", "-m", *common[1:], "out=sweep", "head.scale=16,32", "trainer.max_epochs=1").lines) == 2
+    assert [yaml.safe_load((tmp_path / f"sweep/{job}/config.yaml").read_text())["head"]["scale"] for job in (0, 1)] == [
+        16,
+        32,
+    ]
+    resume = ["out=sweep/0", "resume=sweep/0/checkpoints/last.ckpt"]
+    outcome = facekit(*common, *resume)
+    assert "Epoch 2" in outcome.err and "Epoch 1" not in outcome.err and "val/accuracy" in outcome.json["training"]
+    assert "other people" in facekit(*common, *resume, "data.holdout=0.5").err
+
+
+@pytest.mark.parametrize(
+    "method",
+    [
+        ["pruning=gradient_count", "pruning.criterion.coefficient=0.9", "pruning.criterion.action=resize"],
+        ["pruning=latency_sensitivity", "budget.macs=0.8", "pruning.criterion.share=0.005"],
+    ],
+    ids=["gradient_count", "latency_sensitivity"],
+)
+def test_methods_that_need_the_task_loss_or_a_profile(facekit, att, method):
+    quick = ["trainer.max_epochs=1", "finetune.epochs=0", "recover.steps=1", "cut.multiple=2", "cut.steps=1"]
+    parent, child = facekit("train", f"data.root={att}", *TINY, *quick, *method, "--json").json.values()
+    assert child["macs"] < 0.9 * parent["macs"] and child["calibration"] != parent["calibration"]

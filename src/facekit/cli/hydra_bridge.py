@@ -57,6 +57,8 @@ def run(command: str, arguments: list[str]) -> int:
             if job.mode == RunMode.MULTIRUN:
                 config.out = str(Path(config.out).with_stem(f"{Path(config.out).stem}-{job.job.num}"))
             comparison = prune.run(config)
+        if not comparison and as_json and train.is_main_process():
+            print(json.dumps(json.loads(Path(job.runtime.output_dir, "metrics.json").read_bytes())))
         if comparison:
             print(json.dumps({"parent": comparison.facts[0], "child": comparison.facts[1]}) if as_json else comparison)
 

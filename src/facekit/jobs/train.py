@@ -48,6 +48,10 @@ class _KeepDense(pl.Callback):
         self.network = copy.deepcopy(module.network)
 
 
+def is_main_process() -> bool:
+    return getattr(rank_zero_only, "rank", 0) == 0
+
+
 def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison | None:
     """Returns parent against child if filters were cut."""
     masking = settings.masking_of(config)
@@ -60,7 +64,7 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
         raise FacekitError(f"{photos.source}: training needs a folder for each person, or a list that names them")
     if config.resume:
         read_checkpoint(config.resume)
-    elif (out / "checkpoints").exists() and getattr(rank_zero_only, "rank", 0) == 0:
+    elif (out / "checkpoints").exists() and is_main_process():
         raise FacekitError(f"{out}: holds another run; choose another `out`, or set resume={out}/checkpoints/last.ckpt")
     pl.seed_everything(config.seed, workers=True, verbose=False)
     keep_freed_memory()
