@@ -68,6 +68,7 @@ def test_folders_are_searched_past_clutter_and_circles(tmp_path):
         "Ann Lee/1.jpg Ann Lee\nbo/2.PNG 7\n",
         "\ufeffAnn Lee/1.jpg,Ann Lee\r\n\r\nbo/2.PNG,7",
         "Our people\n\npath;person\nAnn Lee\\1.jpg;Ann Lee\n;\nbo\\2.PNG;7\n",
+        "Note,Person,Photo\nchecked,Ann Lee,Ann Lee/1.jpg\n,7,bo/2.PNG\n",
         'person\tfile\n"Ann Lee"\t"Ann Lee/1.jpg"\n7\tbo/2.PNG\t\t\n',
     ],
 )
@@ -80,3 +81,9 @@ def test_an_ambiguous_list_names_the_line(tmp_path):
     (tmp_path / "list").write_text("a.jpg,1\nb.jpg,Lee,Ann\n")
     with pytest.raises(FacekitError, match="line 2"):
         read_list(tmp_path / "list", ".")
+
+
+def test_a_listed_name_is_found_in_either_spelling_of_its_accent(tmp_path):
+    (tmp_path / "Zo\u00eb.jpg").touch()
+    (tmp_path / "list").write_bytes("Zoe\u0308.jpg,Zoe\u0308".encode())
+    assert read_list(tmp_path / "list", tmp_path) == ([str(tmp_path / "Zo\u00eb.jpg")], ["Zo\u00eb"])

@@ -1,6 +1,7 @@
 """Parses the command line. A command's code is imported only when it runs, so `--help` is instant."""
 
 import importlib
+import io
 import logging
 import os
 import sys
@@ -27,6 +28,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     logger = logging.getLogger("facekit")
     logger.handlers, logger.propagate = [logging.StreamHandler()], False
     logger.setLevel(logging.INFO)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file name need not be valid text.
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Our messages name the cause; theirs would only add lines.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")

@@ -28,8 +28,7 @@ def pipeline_of(options: Namespace, model: ModelSource | None = None) -> Pipelin
 
 
 def show(options: Namespace, as_json: Any, as_text: object) -> None:
-    # A file name need not be valid text.
-    print(json.dumps(as_json) if options.json else str(as_text).encode(errors="backslashreplace").decode())
+    print(json.dumps(as_json) if options.json else as_text)
 
 
 class Scans:

@@ -1,8 +1,10 @@
 """Text files whose rows name photos, as people and spreadsheets save them."""
 
 import csv
+import os
 import re
 import unicodedata
+from collections.abc import Iterator
 from pathlib import Path
 
 from facekit.core.errors import FacekitError
@@ -18,7 +20,7 @@ _SPACED_FIELD = re.compile(rf'"[^"]*"|\S.*?(?:{_SUFFIX})(?=\s|$)|\S.*', re.IGNOR
 
 
 def read_rows(path: PathLike) -> list[Row]:
-    """Each line's number and its fields. Empty cells, empty rows and `#` comments are dropped."""
+    """Each line's number and its fields. Empty rows and `#` comments are dropped."""
     try:
         text = read_bytes(path, MAX_TABLE_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -41,36 +43,53 @@ def read_rows(path: PathLike) -> list[Row]:
                 fields = [field.strip('"') for field in _SPACED_FIELD.findall(line)] if len(line) < 4096 else [line]
         except csv.Error as error:
             raise FacekitError(f"{path}, line {number}: {error}") from error
-        if fields := [field.strip() for field in fields if field.strip()]:
+        if any(fields := [field.strip() for field in fields]):
             rows.append((number, fields))
     return rows
 
 
-def split_photos(fields: list[str]) -> tuple[list[str], list[str]]:
-    """The fields that name photos, and the others."""
-    photos = [field for field in fields if has_suffix(field, IMAGE_SUFFIXES)]
-    return [photo.replace("\\", "/") for photo in photos], [field for field in fields if field not in photos]
+def names_photos(fields: list[str]) -> bool:
+    return any(has_suffix(field, IMAGE_SUFFIXES) for field in fields)
 
 
-def photo_rows(path: PathLike, rows: list[Row]) -> list[Row]:
-    """Drop the title and header above the first photo, and any repeat of them further down."""
-    first = next((index for index, (_, fields) in enumerate(rows) if split_photos(fields)[0]), None)
+def photo_rows(
+    path: PathLike, rows: list[Row], label_headings: tuple[str, ...]
+) -> Iterator[tuple[int, list[str], list[str]]]:
+    """Each row's number, photos and other cells. If a header names the label's column, that is the only other cell."""
+    first = next((index for index, (_, fields) in enumerate(rows) if names_photos(fields)), None)
     if first is None:
         raise FacekitError(f"{path}: names no photos")
-    headings = [fields for _, fields in rows[:first][-5:]]
-    return [row for row in rows[first:] if row[1] not in headings]
+    titles = [fields for _, fields in rows[:first][-5:]]
+    header = [field.lower() for field in titles[-1]] if titles and len(titles[-1]) > 1 else []
+    column = next((header.index(name) for name in label_headings if name in header), None)
+    for number, fields in rows[first:]:
+        # Files that were joined repeat their header.
+        if fields not in titles:
+            photos = [field for field in fields if has_suffix(field, IMAGE_SUFFIXES)]
+            # A column called `name` may hold the photos.
+            named = column is not None and not names_photos(fields[column : column + 1])
+            others = fields[column : column + 1] if named and column is not None else fields
+            yield number, photos, [field for field in others if field and field not in photos]
+
+
+def locate(root: PathLike, photo: str) -> str:
+    """A listed photo's path. Windows writes backslashes, and macOS spells accents differently."""
+    photo = photo.replace("\\", "/")
+    spellings = (
+        [photo] if photo.isascii() else [photo, *(unicodedata.normalize(form, photo) for form in ("NFC", "NFD"))]
+    )
+    paths = [os.path.join(root, spelling) for spelling in spellings]
+    return next((path for path in paths[1:] if os.path.exists(path) and not os.path.exists(paths[0])), paths[0])
 
 
 def read_list(path: PathLike, root: PathLike) -> tuple[list[str], list[str]]:
     """Photos and their people, from rows of `photo` and `person`. With no person, the photo's folder names one."""
-    rows = photo_rows(path, read_rows(path))
-    labelled = len(rows[0][1]) > 1
-    files, people = [], []
-    for number, fields in rows:
-        photos, others = split_photos(fields)
-        if len(photos) != 1 or len(others) != labelled:
-            expected = "one photo and one person" if labelled else "one photo"
-            raise FacekitError(f"{path}, line {number}: expected {expected}, found {fields}")
-        files.append(str(Path(root, photos[0])))
-        people.append(unicodedata.normalize("NFC", others[0] if labelled else Path(photos[0]).parent.name))
+    files, people, labels = [], [], None
+    for number, photos, others in photo_rows(path, read_rows(path), ("person", "identity", "label", "name")):
+        labels = min(len(others), 1) if labels is None else labels
+        if len(photos) != 1 or len(others) != labels:
+            expected = "one photo and one person" if labels else "one photo"
+            raise FacekitError(f"{path}, line {number}: expected {expected}, found {photos + others}")
+        files.append(locate(root, photos[0]))
+        people.append(unicodedata.normalize("NFC", others[0] if labels else Path(files[-1]).parent.name))
     return files, people

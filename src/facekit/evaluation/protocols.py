@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +13,7 @@ import numpy as np
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
 from facekit.core.folders import find_people, walk
-from facekit.core.tables import Row, photo_rows, read_rows, split_photos
+from facekit.core.tables import Row, locate, names_photos, photo_rows, read_rows
 from facekit.evaluation.bin_file import read_bin
 
 FOLDS = 10
@@ -56,8 +57,8 @@ def read_protocol(pairs: PathLike | None, images: PathLike | None) -> Protocol:
     root = Path(pairs).parent if images is None else Path(images)
     if not root.is_dir():
         raise FacekitError(f"{root}: no such folder")
-    if any(split_photos(fields)[0] for _, fields in rows):
-        return _from_list(pairs, photo_rows(pairs, rows), root)
+    if any(names_photos(fields) for _, fields in rows):
+        return _from_list(pairs, rows, root)
     return _from_lfw(pairs, rows, root)
 
 
@@ -98,25 +99,26 @@ def _indexed(
 
 def _from_list(path: PathLike, rows: list[Row], root: Path) -> Protocol:
     files, same = [], []
-    for number, fields in rows:
-        photos, others = split_photos(fields)
+    for number, photos, others in photo_rows(path, rows, ("same", "issame", "is_same", "match", "label")):
         if len(photos) != 2 or len(others) != 1 or others[0].lower() not in _TRUTH:
-            raise FacekitError(f"{path}, line {number}: expected two photos and 1 or 0, found {fields}")
-        for photo in photos:
-            if not os.path.isfile(root / photo):
-                raise FacekitError(f"{path}, line {number}: {root / photo} does not exist")
-            files.append(str(root / photo))
+            raise FacekitError(f"{path}, line {number}: expected two photos and 1 or 0, found {photos + others}")
+        for file in (locate(root, photo) for photo in photos):
+            if not os.path.isfile(file):
+                raise FacekitError(f"{path}, line {number}: {file} does not exist")
+            files.append(file)
         same.append(_TRUTH[others[0].lower()])
     return _indexed(path, files, same)
 
 
 def _from_lfw(path: PathLike, rows: list[Row], root: Path) -> Protocol:
-    by_stem = {os.path.splitext(os.path.relpath(file, root))[0]: file for file in walk(root)}
+    by_stem = {
+        unicodedata.normalize("NFC", os.path.splitext(os.path.relpath(file, root))[0]): file for file in walk(root)
+    }
     files: list[str] = []
     same: list[bool] = []
     promised = None
     for number, fields in rows:
-        line = " ".join(fields)
+        line = unicodedata.normalize("NFC", " ".join(fields).strip())
         if not same and (header := re.fullmatch(r"(?:(\d{1,9})\s+)?(\d{1,9})", line)):
             promised = 2 * int(header[1] or 1) * int(header[2])
             continue
