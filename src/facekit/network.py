@@ -44,7 +44,8 @@ class Network:
             arguments, state = read_graph(model.parse(), (1, 3, *size))
             module = OnnxGraph(**arguments)
             module.load_state_dict(state)
-            with torch.no_grad():
+            # With gradients on, so that an operator that would block them shows now.
+            with torch.enable_grad():
                 module.eval()(torch.zeros(2 if model.card.input_size else 1, 3, *size))
         except NotImplementedError as error:
             raise FacekitError(

@@ -21,6 +21,11 @@ from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.onnx_graph.reader import read_graph
 from facekit.models.onnx_graph.writer import write_graph
 from facekit.network import Network
+from facekit.pruning.graph import find_groups
+from facekit.pruning.layers import trace_layers
+from facekit.pruning.probe import Probe
+from facekit.pruning.surgery import cut
+from facekit.pruning.trimming import without_row
 
 
 def test_arcface_follows_its_formula():
@@ -86,7 +91,7 @@ def test_published_files_are_read_and_written_back(shared, name):
         np.testing.assert_allclose(again, expected, atol=1e-5)
 
 
-def mxnet_style(path, middle="Dropout"):
+def mxnet_style(path, middle="Dropout", **attributes):
     """As SFace and InsightFace's older files are laid out: scaling inside, batch 1, weights listed as inputs."""
     random = np.random.default_rng(0)
     shapes = {
@@ -111,7 +116,7 @@ def mxnet_style(path, middle="Dropout"):
         ("Conv", ["conv_weight"], {"strides": [8, 8]}),
         ("BatchNormalization", ["s32", "b32", "m32", "v32"], {"epsilon": 1e-3}),
         ("PRelu", ["slope"], {}),
-        (middle, [], {}),
+        (middle, [], attributes),
         ("Reshape", ["shape"], {}),
         ("Gemm", ["fc_weight", "fc_bias"], {"transB": 1}),
         ("BatchNormalization", ["s16", "b16", "m16", "v16"], {}),
@@ -130,11 +135,6 @@ def mxnet_style(path, middle="Dropout"):
 
 
 def test_an_mxnet_style_file_is_imported_cut_and_exported(tmp_path):
-    from facekit.pruning.graph import find_groups
-    from facekit.pruning.layers import trace_layers
-    from facekit.pruning.probe import Probe
-    from facekit.pruning.surgery import cut
-    from facekit.pruning.trimming import without_row
 
     model = import_model(mxnet_style(tmp_path / "old.onnx"), "arcface")
     assert (model.card.mean, model.card.std) == (0, 1)
@@ -150,9 +150,36 @@ def test_an_mxnet_style_file_is_imported_cut_and_exported(tmp_path):
         check_against_torch(model, network)
 
 
-def test_an_operator_that_torch_cannot_run_is_named(tmp_path):
-    with pytest.raises(FacekitError, match="operator Atan"):
-        Network.from_onnx(import_model(mxnet_style(tmp_path / "odd.onnx", "Atan"), "sface"))
+@pytest.mark.parametrize(("operator", "obstacles"), [("Atan", {}), ("LpNormalization", {"conv": "LpNormalization"})])
+def test_an_operator_that_torch_lacks_runs_and_is_named_if_in_the_way(tmp_path, operator, obstacles):
+    model = import_model(mxnet_style(tmp_path / "odd.onnx", operator, **({"axis": 1} if obstacles else {})), "sface")
+    network = Network.from_onnx(model)
+    check_against_torch(model, network)
+    probe = Probe([(255 * torch.rand(2, 3, 112, 112), None)], None, None, None)
+    groups, found = find_groups(network.module, trace_layers(network.module, probe.example), probe)
+    assert (len(groups), found) == (1 - len(obstacles), obstacles)
+
+
+@pytest.mark.parametrize("opset", [10, 18])
+@pytest.mark.parametrize("padding", [{"pads": [0, 1, 1, 2]}, {"auto_pad": "SAME_UPPER"}, {"auto_pad": "SAME_LOWER"}])
+def test_uneven_padding(opset, padding):
+    nodes = [
+        helper.make_node("Conv", ["x", "w"], ["y"], strides=[2, 2], **padding),
+        helper.make_node("MaxPool", ["y"], ["z"], kernel_shape=[3, 3], strides=[2, 2], **padding),
+    ]
+    ends = (
+        [helper.make_tensor_value_info(name, 1, shape)] for name, shape in (("x", [1, 3, 12, 16]), ("z", [None] * 4))
+    )
+    graph = helper.make_graph(nodes, "g", *ends, [numpy_helper.from_array(torch.randn(4, 3, 3, 3).numpy(), "w")])
+    model, images = (
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=8),
+        torch.randn(1, 3, 12, 16),
+    )
+    arguments, state = read_graph(model, images.shape)
+    module = OnnxGraph(**arguments)
+    module.load_state_dict(state)
+    for found in (module(images).detach(), run_onnx(write_graph(module, [1, 3, 12, 16]), images)[0]):
+        np.testing.assert_allclose(found, run_onnx(model, images)[0], atol=1e-4)
 
 
 def test_a_checkpoint_that_names_code_does_not_run(tmp_path):

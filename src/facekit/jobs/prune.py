@@ -34,6 +34,8 @@ def run(config: DictConfig) -> Comparison:
     torch.set_num_threads(compute.threads)
     keep_freed_memory()
     parent = Network.load(str(config.model))
+    # Before any work: this proves that torch runs the model as the runtimes do, and that it can be written.
+    before = export(parent)
     parent.module.to("cuda" if torch.cuda.is_available() else "cpu")
     device = device_for(parent, compute, config.profile)
     photos = settings.photos_of(config)
@@ -51,7 +53,6 @@ def run(config: DictConfig) -> Comparison:
         child = parent.child(pruned.model, out.stem)
         # Hours of recovery must outlive a failed export.
         child.save(out.with_suffix(".pruned.ckpt"))
-        before = export(parent)
         calibrate_child(before, export(child), tuning, compute).save(out)
         out.with_suffix(".pruned.ckpt").unlink()
         return report(

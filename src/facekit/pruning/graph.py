@@ -16,7 +16,21 @@ from facekit.pruning.probe import Probe, evaluating
 from facekit.pruning.surgery import ChannelGroup, Member, cut, silence
 
 # Backward nodes that say nothing about why a group cannot be cut.
-_HARMLESS = {"Add", "Relu", "Output", "T", "Clone", "Gelu", "Silu", "Hardswish", "Addmm", "Mm"}
+_HARMLESS = {
+    "Add",
+    "Relu",
+    "Output",
+    "T",
+    "Clone",
+    "Gelu",
+    "Silu",
+    "Hardswish",
+    "Addmm",
+    "Mm",
+    "View",
+    "UnsafeView",
+    "Alias",
+}
 
 
 def find_groups(model: nn.Module, layers: list[Layer], probe: Probe) -> tuple[list[ChannelGroup], dict[str, str]]:
@@ -52,7 +66,7 @@ def find_groups(model: nn.Module, layers: list[Layer], probe: Probe) -> tuple[li
                 groups.append(group)
                 suspects[group] = operators
     failed = _failing(model, groups, probe)
-    obstacles |= {group.name: ", ".join(sorted(suspects[group])) or "an operator" for group in failed}
+    obstacles |= {group.name: ", ".join(sorted(suspects[group])) or "Reshape" for group in failed}
     return [group for group in groups if group not in failed], obstacles
 
 
@@ -66,7 +80,10 @@ def _describe(
     for item in items:
         module = item.dep.target.module
         if isinstance(module, nn.Parameter) or module not in names:
-            operators.add(re.sub(r"Backward\d*$", "", item.dep.target.grad_fn.name()))
+            operators.add(
+                getattr(item.dep.target.grad_fn, "operator", None)
+                or re.sub(r"Backward\d*$", "", item.dep.target.grad_fn.name())
+            )
             continue
         if isinstance(module, nn.PReLU) and module.num_parameters == 1:
             continue

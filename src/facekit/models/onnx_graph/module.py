@@ -3,6 +3,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from facekit.models.onnx_graph.foreign import run_foreign
 from facekit.models.onnx_graph.operators import OPERATORS
 
 LAYERS: dict[str, type[nn.Module]] = {
@@ -44,6 +45,8 @@ class OnnxGraph(nn.Module):
             inputs = [values[name] if name else None for name in node["inputs"]]
             if "layer" in node:
                 result = getattr(self, node["layer"])(*inputs)
+            elif node["op"] not in OPERATORS:
+                result = run_foreign(node, self.opset, inputs)
             else:
                 context = {"opset": self.opset, "outputs": len(node["outputs"])}
                 result = OPERATORS[node["op"]](node["attributes"] | context, *inputs)

@@ -29,8 +29,8 @@ def _setting(attributes: Attributes, name: str, value: Tensor | None, default: A
 
 def symmetric_padding(attributes: Attributes) -> list[int]:
     pads = attributes.get("pads", [0, 0, 0, 0])
-    if attributes.get("auto_pad", "NOTSET") not in ("NOTSET", "VALID") or pads[:2] != pads[2:]:
-        raise NotImplementedError("uneven or automatic padding")
+    if pads[:2] != pads[2:]:
+        raise NotImplementedError("an average over uneven padding")
     return pads[:2]
 
 
@@ -96,6 +96,8 @@ def _resize(
 def _pad(attributes: Attributes, x: Tensor, pads: Tensor | None = None, fill: Tensor | None = None) -> Tensor:
     amounts = _setting(attributes, "pads", pads)
     last_axis_first = [amounts[axis + end] for axis in reversed(range(x.ndim)) for end in (0, x.ndim)]
+    if (mode := attributes.get("mode", "constant")) != "constant":
+        return functional.pad(x, last_axis_first[:4], {"edge": "replicate", "wrap": "circular"}.get(mode, mode))
     return functional.pad(x, last_axis_first, value=_setting(attributes, "value", fill, 0))
 
 
@@ -141,9 +143,13 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Cast": lambda a, x: x.to(_TYPES[a["to"]]),
     "Clip": _clip,
     "Concat": lambda a, *parts: torch.cat(parts, a["axis"]),
+    "Conv": lambda a, x, weight, bias=None: functional.conv2d(
+        x, weight, bias, a.get("strides", 1), symmetric_padding(a), a.get("dilations", 1), a.get("group", 1)
+    ),
     "Cos": _plain(torch.cos),
     "Div": lambda _, x, y: x.div(y, rounding_mode=None if x.is_floating_point() else "trunc"),
     "Dropout": lambda _, x, *__: x,
+    "Elu": lambda a, x: functional.elu(x, a.get("alpha", 1.0)),
     "Equal": _plain(torch.eq),
     "Erf": _plain(torch.erf),
     "Exp": _plain(torch.exp),
@@ -154,6 +160,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Gelu": lambda a, x: functional.gelu(x, approximate=a.get("approximate", "none")),
     "Gemm": _gemm,
     "GlobalAveragePool": lambda _, x: x.mean((2, 3), keepdim=True),
+    "GlobalMaxPool": lambda _, x: x.amax((2, 3), keepdim=True),
     "HardSigmoid": lambda a, x: (a.get("alpha", 0.2) * x + a.get("beta", 0.5)).clamp(0, 1),
     "HardSwish": _plain(functional.hardswish),
     "Identity": lambda _, x: x,
@@ -166,6 +173,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Max": lambda _, *parts: functools.reduce(torch.maximum, parts),
     "MaxPool": lambda a, x: functional.max_pool2d(x, **_window(a), dilation=a.get("dilations", 1)),
     "Min": lambda _, *parts: functools.reduce(torch.minimum, parts),
+    "Mish": _plain(functional.mish),
     "Mul": _plain(operator.mul),
     "Neg": _plain(torch.neg),
     "PRelu": lambda _, x, slope: torch.where(x < 0, x * slope, x),
@@ -173,6 +181,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Pow": _plain(torch.pow),
     "Reciprocal": _plain(torch.reciprocal),
     "ReduceL2": _reduction(torch.linalg.vector_norm),
+    "ReduceMax": _reduction(torch.amax),
     "ReduceMean": _reduction(torch.mean),
     "ReduceSum": _reduction(torch.sum),
     "Relu": _plain(torch.relu),
@@ -183,6 +192,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Sin": _plain(torch.sin),
     "Slice": _slice,
     "Softmax": _softmax,
+    "Softplus": _plain(functional.softplus),
     "Split": _split,
     "Sqrt": _plain(torch.sqrt),
     "Squeeze": _squeeze,

@@ -18,6 +18,7 @@ Layer = tuple[str, dict[str, Any], dict[str, Tensor]]
 def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Raises NotImplementedError, naming the operator, for a graph that torch cannot run."""
     shapes = shapes_at(model, input_shape)
+    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
     constants, operations = _split_constants(model.graph)
     uses = Counter(name for node in operations for name in node.input)
     uses.update(output.name for output in model.graph.output)
@@ -28,13 +29,15 @@ def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict
     for node in operations:
         if _absorb_bias(node, unbiased, constants, state):
             continue
-        attributes = {attribute.name: _value(attribute) for attribute in node.attribute}
+        attributes = {attribute.name: _plain(_value(attribute)) for attribute in node.attribute}
         record: dict[str, Any] = {
             "op": node.op_type,
             "inputs": list(node.input),
             "outputs": list(node.output),
             "attributes": attributes,
         }
+        if node.op_type in ("Conv", "MaxPool", "AveragePool"):
+            nodes += _pad_apart(record, shapes, constants, opset)
         layer = None
         if len(node.input) > 1 and all(name in constants for name in node.input[1:] if name):
             weights = [constants[name] for name in node.input[1:] if name]
@@ -43,11 +46,11 @@ def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict
             name = layer_name(node) or "layer"
             name = f"{name}_{len(nodes)}" if name in taken else name
             taken.add(name)
-            record |= {"layer": name, "kind": layer[0], "arguments": layer[1], "inputs": node.input[:1]}
+            record |= {"layer": name, "kind": layer[0], "arguments": layer[1], "inputs": record["inputs"][:1]}
             state |= {f"{name}.{key}": tensor for key, tensor in layer[2].items()}
             if node.op_type == "MatMul" and uses[node.output[0]] == 1:
                 unbiased[node.output[0]] = record
-        elif node.op_type not in OPERATORS or node.domain not in ("", "ai.onnx"):
+        elif node.domain not in ("", "ai.onnx") or any(attribute.HasField("g") for attribute in node.attribute):
             raise NotImplementedError(f"the operator {node.op_type}")
         nodes.append(record)
     used = dict.fromkeys(name for node in nodes for name in node["inputs"] if name in constants)
@@ -60,7 +63,7 @@ def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict
         },
         "source": image_input(model).name,
         "results": {output.name: len(dimensions(output)) for output in model.graph.output},
-        "opset": next(opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")),
+        "opset": opset,
     }
     return arguments, state
 
@@ -68,6 +71,56 @@ def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict
 def _value(attribute: onnx.AttributeProto) -> Any:
     value = helper.get_attribute_value(attribute)
     return value.decode() if isinstance(value, bytes) else value
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it."""
+    if not isinstance(value, onnx.TensorProto):
+        return value
+    return {
+        "data_type": value.data_type,
+        "dims": list(value.dims),
+        "vals": numpy_helper.to_array(value).ravel().tolist(),
+    }
+
+
+def _pad_apart(
+    record: dict[str, Any], shapes: dict[str, list[int]], constants: dict[str, Tensor], opset: int
+) -> list[dict[str, Any]]:
+    """torch pads both sides alike, so TensorFlow's uneven padding becomes a node of its own."""
+    attributes, source = record["attributes"], record["inputs"][0]
+    pads, automatic = attributes.get("pads", [0] * 4), attributes.pop("auto_pad", "")
+    if automatic.startswith("SAME"):
+        kernel = attributes.get("kernel_shape") or shapes[record["inputs"][1]][2:]
+        geometry = zip(
+            shapes[source][2:],
+            kernel,
+            attributes.get("strides", [1, 1]),
+            attributes.get("dilations", [1, 1]),
+            strict=True,
+        )
+        totals = [
+            max((size - 1) // stride * stride + (k - 1) * dilation + 1 - size, 0)
+            for size, k, stride, dilation in geometry
+        ]
+        less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+        pads = attributes["pads"] = less + more if automatic == "SAME_UPPER" else more + less
+    if pads[:2] == pads[2:] or (record["op"] == "AveragePool" and not attributes.get("count_include_pad")):
+        return []
+    attributes["pads"], padded = [0] * 4, f"{record['outputs'][0]}.padded"
+    record["inputs"][0] = padded
+    settings = {"pads": [0, 0, *pads[:2], 0, 0, *pads[2:]], "value": -3e38 if record["op"] == "MaxPool" else 0.0}
+    if opset < 11:
+        return [{"op": "Pad", "inputs": [source], "outputs": [padded], "attributes": settings}]
+    constants |= {f"{padded}.{key}": torch.tensor(value) for key, value in settings.items()}
+    return [
+        {
+            "op": "Pad",
+            "inputs": [source, *(f"{padded}.{key}" for key in settings)],
+            "outputs": [padded],
+            "attributes": {},
+        }
+    ]
 
 
 def _tensor(value: Any) -> Tensor:
@@ -131,7 +184,7 @@ def _layer(op: str, attributes: Attributes, weights: list[Tensor], input_rank: i
             state["bias"] = attributes.get("beta", 1) * weights[1].flatten().expand(len(weight))
         sizes = {"in_features": weight.shape[1], "out_features": len(weight), "bias": "bias" in state}
         return "Linear", sizes, state
-    if op == "BatchNormalization":
+    if op == "BatchNormalization" and not attributes.get("training_mode"):
         state = dict(zip(("weight", "bias", "running_mean", "running_var"), weights, strict=True))
         settings = {"num_features": len(weight), "eps": attributes.get("epsilon", 1e-5)}
         kind = "BatchNorm2d" if input_rank == 4 else "BatchNorm1d"

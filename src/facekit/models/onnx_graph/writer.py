@@ -8,6 +8,7 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
+from facekit.models.onnx_graph.foreign import make_node
 from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.row_window import ROWS_BUFFER
 
@@ -19,7 +20,7 @@ def write_graph(graph: OnnxGraph, input_shape: Sequence[int | str]) -> onnx.Mode
         if "layer" in node:
             nodes += _layer_nodes(node, getattr(graph, node["layer"]), graph.opset, weights)
         else:
-            nodes.append(helper.make_node(node["op"], node["inputs"], node["outputs"], **node["attributes"]))
+            nodes.append(make_node(node))
     proto = helper.make_graph(
         nodes,
         "facekit",

@@ -1,0 +1,50 @@
+"""Operators that have no torch function here, run by ONNX's own reference code."""
+
+from typing import Any
+
+import torch
+from onnx import TensorProto, helper
+from onnx.reference import ReferenceEvaluator
+from torch import Tensor
+
+
+def make_node(node: dict[str, Any]) -> Any:
+    """The ONNX node for a node given as plain data."""
+    attributes = {
+        name: helper.make_tensor("", **value) if isinstance(value, dict) else value
+        for name, value in node["attributes"].items()
+    }
+    return helper.make_node(node["op"], node["inputs"], node["outputs"], **attributes)
+
+
+class _Foreign(torch.autograd.Function):
+    """The values are exact. The gradient passes straight through, which is enough to train the layers before it."""
+
+    @staticmethod
+    def forward(context: Any, source: Tensor, result: Tensor, operator: str) -> Tensor:
+        # For the report, should it keep a layer from being cut.
+        context.operator = operator
+        return result.to(source)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        return gradient, None, None
+
+
+def run_foreign(node: dict[str, Any], opset: int, inputs: list[Tensor | None]) -> tuple[Tensor, ...]:
+    given = {name: value for name, value in zip(node["inputs"], inputs, strict=True) if value is not None}
+    feeds = {name: (x.float() if x.is_floating_point() else x).detach().cpu().numpy() for name, x in given.items()}
+    ends = [
+        [helper.make_tensor_value_info(name, TensorProto.UNDEFINED, None) for name in names if name]
+        for names in (feeds, node["outputs"])
+    ]
+    graph = helper.make_graph([make_node(node)], "foreign", *ends)
+    arrays: Any = ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
+    device = next((value.device for value in given.values()), None)
+    first, *rest = (torch.tensor(array, device=device) for array in arrays)
+    learning = [value for value in given.values() if value.requires_grad]
+    if learning and first.is_floating_point():
+        if first.shape != learning[0].shape:
+            raise NotImplementedError(f"the operator {node['op']}")
+        first = _Foreign.apply(learning[0], first, node["op"])
+    return first, *rest
