@@ -23,6 +23,7 @@ from facekit.pruning.trimming import without_row
 TIMM = ["backbone=timm", "backbone.pretrained=false"]
 BACKBONES = {
     "mobilefacenet": [],
+    "iresnet": ["backbone=iresnet"],
     "resnet18": TIMM,
     "efficientnet": [*TIMM, "backbone.name=test_efficientnet"],
     "vit": [*TIMM, "backbone.name=test_vit"],

@@ -67,6 +67,9 @@ class Gallery:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._store.close()
 
     def people(self) -> dict[str, int]:

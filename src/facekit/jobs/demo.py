@@ -47,6 +47,8 @@ def run(out: Path, overrides: list[str]) -> str:
     write_bytes(marker, b"")
     for earlier in ("checkpoints", "finetune"):
         shutil.rmtree(out / earlier, ignore_errors=True)
+    for earlier in ("model.onnx", "model.ckpt"):
+        (out / earlier).unlink(missing_ok=True)
 
     log.info("1/4 Aligning the AT&T faces with MTCNN")
     export_mtcnn().save(out / "mtcnn.onnx")

@@ -38,6 +38,8 @@ from facekit.training.trainer import latest_metrics, make_trainer
 
 log = logging.getLogger(__name__)
 
+Loaders = tuple[DataLoader[Any], DataLoader[Any]]
+
 
 class _KeepDense(pl.Callback):
     """Runs just before the cut."""
@@ -56,62 +58,66 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
     """Returns parent against child if filters were cut."""
     masking = settings.masking_of(config)
     pruner = settings.pruner_of(config, masking)
-    check_at_least("batch_size", config.batch_size, 2)
-    check_at_least("trainer.max_epochs", config.trainer.max_epochs, 1)
-    check_at_least("finetune.epochs", config.finetune.epochs, 0)
     photos = settings.photos_of(config)
-    if not photos.people:
-        raise FacekitError(f"{photos.source}: training needs a folder for each person, or a list that names them")
-    if config.resume:
-        read_checkpoint(config.resume)
-    elif (out / "checkpoints").exists() and is_main_process():
-        raise FacekitError(f"{out}: holds another run; choose another `out`, or set resume={out}/checkpoints/last.ckpt")
+    _check(config, photos, out)
     pl.seed_everything(config.seed, workers=True, verbose=False)
     keep_freed_memory()
     network = network_of(config, out.name)
     masks: list[pl.Callback] = [MaskCallback(masking)] if masking else []
-    dense, cut = (
-        _KeepDense(),
-        CutCallback(pruner, calibration_images=config.calibration_images, profile=config.profile),
-    )
-    trainer = make_trainer(out, [*masks, dense, *([cut] if pruner.criterion else [])], **config.trainer)
+    dense = _KeepDense()
+    cut = CutCallback(pruner, calibration_images=config.calibration_images, profile=config.profile)
+    cutting = pruner.criterion is not None
+    trainer = make_trainer(out, [*masks, dense, cut] if cutting else masks, **config.trainer)
     with tempfile.TemporaryDirectory() as folder:
-        training, validation, final = _split(
-            config,
-            photos,
-            settings.cropper_of(config, network.card.crop_size, Path(folder)),
-            pruner.criterion is not None,
-        )
+        cropper = settings.cropper_of(config, network.card.crop_size, Path(folder))
+        training, validation, final = _split(config, photos, cropper, cutting)
         write_bytes(out / "config.yaml", OmegaConf.to_yaml(config, resolve=True).encode())
         module, loaders = _module_and_loaders(config, network, training, validation)
         trainer.fit(module, *loaders, ckpt_path=config.resume, weights_only=True)
+        if not cutting and module.network.card.calibration is None:
+            # A step or time limit ended the last epoch before its validation.
+            trainer.validate(module, loaders[1], verbose=False)
         metrics = {"training": latest_metrics(trainer)}
-        if pruner.criterion:
-            module.make_optimizer = settings.build(config.optimizer, lr=config.optimizer.lr * config.finetune.lr_share)
-            trainer = make_trainer(
-                out / "finetune",
-                masks,
-                **{**config.trainer, "max_epochs": config.finetune.epochs, "max_steps": -1},
-            )
-            trainer.fit(module, *loaders) if config.finetune.epochs else trainer.validate(
-                module, loaders[1], verbose=False
-            )
-            metrics["finetune"] = latest_metrics(trainer)
-        if not trainer.is_global_zero:
+        if cutting:
+            metrics["finetune"] = _finetune(config, module, loaders, masks, out / "finetune")
+        if not is_main_process():
             return None
         write_bytes(out / "metrics.json", json.dumps(metrics, indent=1).encode())
-        if not pruner.criterion:
-            _save(dense.network, out / "model")
+        if not cutting:
+            _save(module.network, out / "model")
             log.info(
-                "Accuracy on people it never trained on: %.2f%%. Model: %s",
-                100 * metrics["training"]["val/accuracy"],
-                out / "model.onnx",
+                "Validation accuracy: %.2f%%. Wrote %s", 100 * metrics["training"]["val/accuracy"], out / "model.onnx"
             )
             return None
         parent = replace(dense.network, card=replace(dense.network.card, name=f"{out.name}-dense"))
         child = replace(module.network, card=replace(module.network.card, parent=parent.card.name))
         before, after = _save(parent, out / "dense"), _save(child, out / "model")
         return report(parent, child, before, after, final, cut.obstacles, Compute(), out / "report.html", preface)
+
+
+def _check(config: DictConfig, photos: Photos, out: Path) -> None:
+    check_at_least("batch_size", config.batch_size, 2)
+    check_at_least("trainer.max_epochs", config.trainer.max_epochs, 1)
+    check_at_least("finetune.epochs", config.finetune.epochs, 0)
+    if not photos.people:
+        raise FacekitError(f"{photos.source}: training needs a folder for each person, or a list that names them")
+    if config.resume:
+        read_checkpoint(config.resume)
+    elif is_main_process() and any((out / name).exists() for name in ("checkpoints", "model.onnx", "model.ckpt")):
+        raise FacekitError(f"{out}: holds another run; choose another `out`, or set resume={out}/checkpoints/last.ckpt")
+
+
+def _finetune(
+    config: DictConfig, module: RecognitionModule, loaders: Loaders, masks: list[pl.Callback], out: Path
+) -> dict[str, float]:
+    module.make_optimizer = settings.build(config.optimizer, lr=config.optimizer.lr * config.finetune.lr_share)
+    trainer = make_trainer(out, masks, **{**config.trainer, "max_epochs": config.finetune.epochs, "max_steps": -1})
+    if config.finetune.epochs:
+        trainer.fit(module, *loaders)
+    else:
+        # The cut model still needs its threshold.
+        trainer.validate(module, loaders[1], verbose=False)
+    return latest_metrics(trainer)
 
 
 def network_of(config: DictConfig, name: str) -> Network:
@@ -149,7 +155,7 @@ def _split(config: DictConfig, photos: Photos, cropper: Cropper, with_final: boo
 
 def _module_and_loaders(
     config: DictConfig, network: Network, training: Photos, validation: Protocol
-) -> tuple[RecognitionModule, tuple[DataLoader[Any], DataLoader[Any]]]:
+) -> tuple[RecognitionModule, Loaders]:
     classes, labels = np.unique(training.people or [], return_inverse=True)
     size = network.card.crop_size
     log.info(

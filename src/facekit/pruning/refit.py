@@ -1,5 +1,6 @@
 """Least squares: make each layer of a cut model reproduce its parent's output from the channels left."""
 
+import copy
 from collections import Counter
 
 import torch
@@ -45,8 +46,15 @@ def refit(child: nn.Module, parent: nn.Module, layers: list[Layer], staying: dic
         found = output_rows(layer, output)
         # Whole images are spared, since the rows of one image are much alike.
         spare = (rows * len(images) // len(found) % SPARE_ONE_IN == 0).to(x.device)
-        _correct(layer, input_rows(layer, x, rows, output.shape), by_group(layer, wanted - found[rows]), spare)
-        return layer.forward(x)
+        misses, weight, bias = wanted - found[rows], layer.weight.clone(), copy.deepcopy(layer.bias)
+        _correct(layer, input_rows(layer, x, rows, output.shape), by_group(layer, misses), spare)
+        refitted = layer.forward(x)
+        if (wanted - output_rows(layer, refitted)[rows]).norm() <= misses.norm():
+            return refitted
+        # Some layers are not linear in their weights: they standardise them first.
+        layer.weight.copy_(weight)
+        layer.bias = bias
+        return output
 
     with evaluating(parent), watching(parent, names, record):
         parent(images)

@@ -1,4 +1,5 @@
 import itertools
+import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -16,6 +17,8 @@ from facekit.pruning.surgery import match_shapes
 from facekit.training.host import backbone_of, model_inputs
 from facekit.training.probes import device_for, recognition_probe
 from facekit.training.recognition import RecognitionModule
+
+log = logging.getLogger(__name__)
 
 
 class CutCallback(pl.Callback):
@@ -82,4 +85,6 @@ class CutCallback(pl.Callback):
             )
         pruned = self.pruner.prune(model, probe, device_for(network, Compute(), self.profile))
         self.obstacles = pruned.obstacles
+        for layer, operator in pruned.obstacles.items():
+            log.info("%s is left whole because of %s", layer, operator)
         return pruned.model
