@@ -34,11 +34,11 @@ class _Foreign(torch.autograd.Function):
 def run_foreign(node: dict[str, Any], opset: int, inputs: list[Tensor | None]) -> tuple[Tensor, ...]:
     given = {name: value for name, value in zip(node["inputs"], inputs, strict=True) if value is not None}
     feeds = {name: (x.float() if x.is_floating_point() else x).detach().cpu().numpy() for name, x in given.items()}
-    ends = [
+    sources, results = [
         [helper.make_tensor_value_info(name, TensorProto.UNDEFINED, None) for name in names if name]
         for names in (feeds, node["outputs"])
     ]
-    graph = helper.make_graph([make_node(node)], "foreign", *ends)
+    graph = helper.make_graph([make_node(node)], "foreign", sources, results)
     arrays: Any = ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
     device = next((value.device for value in given.values()), None)
     first, *rest = (torch.tensor(array, device=device) for array in arrays)

@@ -96,7 +96,7 @@ def _resize(
 def _pad(attributes: Attributes, x: Tensor, pads: Tensor | None = None, fill: Tensor | None = None) -> Tensor:
     amounts = _setting(attributes, "pads", pads)
     last_axis_first = [amounts[axis + end] for axis in reversed(range(x.ndim)) for end in (0, x.ndim)]
-    if (mode := attributes.get("mode", "constant")) != "constant":
+    if (mode := str(attributes.get("mode", "constant"))) != "constant":
         return functional.pad(x, last_axis_first[:4], {"edge": "replicate", "wrap": "circular"}.get(mode, mode))
     return functional.pad(x, last_axis_first, value=_setting(attributes, "value", fill, 0))
 
