@@ -8,6 +8,7 @@ from facekit.core.image import read_image
 from facekit.inference import tuning
 from facekit.inference.cache import cache_folder
 from facekit.inference.model_file import ModelFile
+from facekit.inference.quantisation import quantise
 from facekit.inference.runtimes.onnxruntime import has_cuda
 
 
@@ -80,3 +81,12 @@ def test_a_model_cannot_name_other_files_or_code(recogniser, yunet, tmp_path):
         ModelFile.open(tmp_path / "split.onnx")
     with pytest.raises(FacekitError, match="unknown detector family"):
         Pipeline(detector=ModelFile.open(yunet).with_card(family="os.system")).detect(np.zeros((9, 9, 3), np.uint8))
+
+
+def test_a_quantised_file_in_floats_is_right_on_every_stream(recogniser, lfw):
+    crops = sorted((lfw / "crops").glob("Ab*/*")) * 2
+    quantised = quantise(ModelFile.open(recogniser), crops[:16], "small")
+    expected = Pipeline(recogniser, runtime="onnxruntime").embedder.embed_all(crops)
+    for _ in range(6):
+        found = Pipeline(quantised, threads=2, runtime="openvino", precision="fp32").embedder.embed_all(crops)
+        assert (found * expected).sum(1).min() > 0.99

@@ -14,7 +14,7 @@ from facekit.core.errors import FacekitError
 from facekit.core.files import write_bytes
 
 # Raise this when what is cached changes meaning.
-LAYOUT = "1"
+LAYOUT = "2"
 
 
 def cache_folder() -> Path:

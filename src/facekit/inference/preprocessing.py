@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError
@@ -17,8 +18,8 @@ def prepare_graph(model: onnx.ModelProto, card: ModelCard, precision: str, sourc
     except ValueError as error:
         raise FacekitError(f"{source}: {error}") from error
     graph = model.graph
-    if card.quantised and precision != "int8":
-        _leave_activations_in_float(graph)
+    if precision != "int8":
+        _back_to_floats(graph)
     steps: list[tuple[str, float | None, dict[str, Any]]] = [
         ("Cast", None, {"to": onnx.TensorProto.FLOAT}),
         ("Transpose", None, {"perm": [0, 3, 1, 2]}),
@@ -37,10 +38,17 @@ def prepare_graph(model: onnx.ModelProto, card: ModelCard, precision: str, sourc
     return model
 
 
-def _leave_activations_in_float(graph: onnx.GraphProto) -> None:
-    """For machines on which int8 is slow. The runtimes turn the int8 weights back into floats at load."""
+def _back_to_floats(graph: onnx.GraphProto) -> None:
+    """Undo any quantisation, for machines on which int8 is slow."""
+    stored = {tensor.name: tensor for tensor in graph.initializer}
     unquantised = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
     for node in graph.node:
         if node.op_type == "DequantizeLinear" and node.input[0] in unquantised:
             node.CopyFrom(helper.make_node("Identity", [unquantised[node.input[0]]], node.output))
+        elif node.op_type == "DequantizeLinear" and all(name in stored for name in node.input):
+            # Left to OpenVINO, this now and then gives wrong weights when several streams start together.
+            (weight,) = ReferenceEvaluator(node).run(
+                None, {name: numpy_helper.to_array(stored[name]) for name in node.input}
+            )  # type: ignore[misc]
+            node.CopyFrom(helper.make_node("Constant", [], node.output, value=numpy_helper.from_array(weight)))
     drop_unused(graph)
