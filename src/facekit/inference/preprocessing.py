@@ -47,8 +47,7 @@ def _back_to_floats(graph: onnx.GraphProto) -> None:
             node.CopyFrom(helper.make_node("Identity", [unquantised[node.input[0]]], node.output))
         elif node.op_type == "DequantizeLinear" and all(name in stored for name in node.input):
             # Left to OpenVINO, this now and then gives wrong weights when several streams start together.
-            (weight,) = ReferenceEvaluator(node).run(
-                None, {name: numpy_helper.to_array(stored[name]) for name in node.input}
-            )  # type: ignore[misc]
-            node.CopyFrom(helper.make_node("Constant", [], node.output, value=numpy_helper.from_array(weight)))
+            feeds = {name: numpy_helper.to_array(stored[name]) for name in node.input}
+            weights: Any = ReferenceEvaluator(node).run(None, feeds)
+            node.CopyFrom(helper.make_node("Constant", [], node.output, value=numpy_helper.from_array(weights[0])))
     drop_unused(graph)
