@@ -60,7 +60,7 @@ def run(command: str, arguments: list[str]) -> int:
         if not comparison and as_json and train.is_main_process():
             print(json.dumps(json.loads(Path(job.runtime.output_dir, "metrics.json").read_bytes())))
         if comparison:
-            print(json.dumps({"parent": comparison.facts[0], "child": comparison.facts[1]}) if as_json else comparison)
+            print(json.dumps(comparison.to_json()) if as_json else comparison)
 
     failures: list[Exception] = []
 

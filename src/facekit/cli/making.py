@@ -50,7 +50,7 @@ def export(options: Namespace) -> None:
             options.aligned or None,
             options.min_agreement,
         )
-        show(options, {"parent": comparison.facts[0], "child": comparison.facts[1]}, comparison)
+        show(options, comparison.to_json(), comparison)
     else:
         model.save(options.out)
         show(options, {"out": options.out}, _written(model, options.out))

@@ -30,13 +30,16 @@ class Comparison:
     def __str__(self) -> str:
         return "\n".join([str(Table.of(self.facts)), "", *self.notes])
 
+    def to_json(self) -> dict[str, Any]:
+        return {"parent": self.facts[0], "child": self.facts[1]}
+
     def write(self, page: PathLike, title: str, widths: Mapping[str, tuple[int, int]] | None = None) -> None:
         """The page, and the same figures as JSON beside it."""
         from facekit.evaluation.report import write_report
 
         thresholds = [facts["calibration"] and facts["calibration"]["threshold"] for facts in self.facts]
         write_report(page, title, Table.of(self.facts), self.results, self.notes, widths, thresholds)
-        record = {"parent": self.facts[0], "child": self.facts[1], "channels": widths, "notes": self.notes}
+        record = self.to_json() | {"channels": widths, "notes": self.notes}
         write_bytes(Path(page).with_suffix(".json"), json.dumps(record, indent=1).encode())
 
 
