@@ -39,6 +39,8 @@ calibration_images: 512
 profile: null
 
 hydra:
+  run:
+    dir: .
   output_subdir: null
   job:
     chdir: false

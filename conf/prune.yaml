@@ -12,8 +12,6 @@ batch_size: 32
 
 data:
   augment: recovery
-  # Set false if the subfolders are not people.
-  labelled: true
 
 # What latency is measured with. By default: all cores, and the fastest runtime and precision.
 compute:
@@ -22,8 +20,6 @@ compute:
   precision: null
 
 hydra:
-  run:
-    dir: .
   sweep:
     dir: .
     subdir: .

@@ -11,15 +11,34 @@ defaults:
   - override hydra/hydra_logging: none
 
 out: runs/${now:%Y-%m-%d_%H-%M-%S}
+# A checkpoint, or `auto` for the last one in `out` if there is one.
 resume: null
-licence: unknown
+# A trained model to start from, in place of `backbone`.
+model: null
+# A model whose outputs this one learns to give.
+teacher: null
+teacher_weight: 1.0
+licence: null
+# For each process.
 batch_size: 64
+# Ends the run, and its schedule, after this long.
+minutes: null
+# The share of the run over which the learning rate rises.
+warm_up: 0.1
+freeze_norm: false
+# null compiles long runs on a GPU.
+compile: null
+# More sets to score after each epoch. null: the .bin files beside train.rec.
+also_score: null
 
 # Any argument of Lightning's Trainer; add others with +trainer.NAME=VALUE.
 trainer:
   max_epochs: 20
   accelerator: auto
-  devices: 1
+  # null: what torchrun or srun started, else 1.
+  devices: null
+  num_nodes: null
+  accumulate_grad_batches: 1
   precision: auto
   gradient_clip_val: 5
 
@@ -32,7 +51,5 @@ finetune:
   lr_share: 0.2
 
 hydra:
-  run:
-    dir: ${out}
   sweep:
     dir: ${out}

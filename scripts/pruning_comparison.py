@@ -44,7 +44,7 @@ def run(options):
                 continue
             start = time.monotonic()
             if method in PEERS:
-                files = Photos.find(options.crops, options.list).files
+                files = Photos.find(options.crops, options.list).images
                 minutes = options.minutes + options.peer_extra
                 child = torch_pruning_peer.run(
                     options.model, options.weights, files, method[3:], share, minutes, options.peer_lr

@@ -1,4 +1,4 @@
-# A folder for each person. To prune, one flat folder will do.
+# A folder for each person, or RecordIO. To prune or distil, one flat folder will do.
 root: ???
 list: null
 # What the model's card calls the training data. By default, the folder's name.
@@ -6,6 +6,8 @@ name: null
 # null: files of a crop's size are taken as aligned, and others are aligned first.
 aligned: null
 detector: null
+# Set false if the subfolders are not people.
+labelled: true
 holdout: 0.1
 augment: standard
 workers: null

@@ -7,6 +7,7 @@ import pkgutil
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,9 +18,12 @@ from facekit.core.card import RECOGNITION, ModelCard
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.files import PathLike, atomic_path
 from facekit.inference.model_file import ModelFile
+from facekit.inference.tuning import sample_pixels
 from facekit.models import backbones
+from facekit.models.arcface_torch import read_backbone
 from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.onnx_graph.reader import read_graph
+from facekit.pruning.probe import evaluating
 from facekit.pruning.surgery import match_shapes
 
 FORMAT_VERSION = 1
@@ -63,6 +67,10 @@ class Network:
             return cls.from_onnx(ModelFile.open(path, RECOGNITION))
         checkpoint = read_checkpoint(path)
         try:
+            if RECORD_KEY not in checkpoint:
+                module, arguments = read_backbone(checkpoint)
+                name = f"{type(module).__module__}.{type(module).__name__}"
+                return cls(module, name, arguments, ModelCard(Path(path).stem))
             record = json.loads(checkpoint[RECORD_KEY])
             if record["format_version"] > FORMAT_VERSION:
                 raise FacekitError(f"{path}: has checkpoint format {record['format_version']}; upgrade facekit")
@@ -78,7 +86,7 @@ class Network:
                 ModelCard.from_json(record["card"], path),
             )
         except (KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
-            raise FacekitError(f"{path}: not a facekit checkpoint: {first_line(error)}") from error
+            raise FacekitError(f"{path}: not a checkpoint that facekit reads: {first_line(error)}") from error
 
     def record(self) -> str:
         """What a checkpoint holds beside the weights."""
@@ -88,8 +96,16 @@ class Network:
         return json.dumps(values | {"format_version": FORMAT_VERSION})
 
     def save(self, path: PathLike) -> None:
-        with atomic_path(path) as temporary, temporary.open("wb") as file:
-            torch.save({RECORD_KEY: self.record(), "state_dict": self.module.state_dict(prefix=WEIGHT_PREFIX)}, file)
+        write_checkpoint({RECORD_KEY: self.record(), "state_dict": self.module.state_dict(prefix=WEIGHT_PREFIX)}, path)
+
+    @property
+    def example(self) -> Tensor:
+        return self.inputs(sample_pixels(self.card, 2))
+
+    @property
+    def embedding_size(self) -> int:
+        with evaluating(self.module), torch.no_grad():
+            return self.module(self.example)[0].numel()
 
     def child(self, module: nn.Module, name: str) -> Self:
         """The terms and training data carry over. The threshold does not."""
@@ -100,6 +116,15 @@ class Network:
         pixels = torch.as_tensor(crops, device=next(self.module.parameters()).device)
         pixels = pixels.flip(3) if self.card.colour == "BGR" else pixels
         return (pixels.permute(0, 3, 1, 2).float() - self.card.mean) / self.card.std
+
+
+def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:
+    with atomic_path(path) as temporary, temporary.open("wb") as file:
+        try:
+            torch.save(checkpoint, file)
+        except RuntimeError as error:
+            # On a full disk, closing the archive fails too and hides the cause.
+            raise error.__context__ or error from None
 
 
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
@@ -120,4 +145,4 @@ def _own_architecture(name: str, source: PathLike) -> Callable[..., nn.Module]:
     found = getattr(importlib.import_module(home), class_name, None) if home in (*homes, OnnxGraph.__module__) else None
     if isinstance(found, type) and issubclass(found, nn.Module) and found.__module__ == home:
         return found
-    raise FacekitError(f"{source}: names code ({name}) that is not one of facekit's architectures")
+    raise FacekitError(f"{source}: names code ({name}) that is not facekit's own; use the run's model.onnx")

@@ -1,5 +1,6 @@
 """Runs `train` and `prune` under Hydra."""
 
+import argparse
 import json
 import os
 import re
@@ -10,8 +11,8 @@ from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
-from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -39,26 +40,33 @@ def run(command: str, arguments: list[str]) -> int:
     as_json = "--json" in arguments
     arguments = [argument for argument in arguments if argument != "--json"]
     program, original = sys.argv[0], sys.argv
+    # Hydra takes flags only before its overrides.
+    folders = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    folders.add_argument("--config-dir", "-cd")
+    folders.add_argument("--multirun", "-m", action="store_true")
+    found, arguments = folders.parse_known_args(arguments)
+    flags = ["--config-dir", found.config_dir] if found.config_dir else []
 
     def task(config: DictConfig) -> None:
         if missing := sorted(OmegaConf.missing_keys(config)):
             raise FacekitError(f"{command} needs {' and '.join(f'{key}=...' for key in missing)}")
         job = HydraConfig.get()
         # Lightning starts other processes by running this again: one job of a sweep, in this one's folder.
-        sys.argv = [program, command, *job.overrides.task]
+        sys.argv = [program, command, *flags, *job.overrides.task]
         if command == "train":
             from facekit.jobs import train
 
-            sys.argv.append(f"out='{job.runtime.output_dir}'")
-            comparison = train.run(config, Path(os.path.relpath(job.runtime.output_dir)))
+            out = Path(str(config.out), str(job.job.num) if found.multirun else "")
+            sys.argv.append(f"out={QuotedString(str(out), Quote.single).with_quotes()}")
+            comparison = train.run(config, out)
+            if not comparison and as_json and train.is_main_process():
+                print(json.dumps(json.loads((out / "metrics.json").read_bytes())))
         else:
             from facekit.jobs import prune
 
-            if job.mode == RunMode.MULTIRUN:
+            if found.multirun:
                 config.out = str(Path(config.out).with_stem(f"{Path(config.out).stem}-{job.job.num}"))
             comparison = prune.run(config)
-        if not comparison and as_json and train.is_main_process():
-            print(json.dumps(json.loads(Path(job.runtime.output_dir, "metrics.json").read_bytes())))
         if comparison:
             print(json.dumps(comparison.to_json()) if as_json else comparison)
 
@@ -74,7 +82,7 @@ def run(command: str, arguments: list[str]) -> int:
 
     # Otherwise Hydra prints a traceback of its own and exits with 1.
     os.environ["HYDRA_FULL_ERROR"] = "1"
-    sys.argv = [program, *arguments]
+    sys.argv = [program, *flags, *["--multirun"] * found.multirun, *arguments]
     try:
         with config_errors():
             hydra.main(str(config_folder()), command, version_base="1.3")(guarded)()

@@ -1,4 +1,3 @@
-import random
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -6,8 +5,14 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset
 
-from facekit.core.image import read_crop
-from facekit.data.augmentation import augmentation
+from facekit.core.errors import FacekitError
+from facekit.core.image import Photo, crop_of
+from facekit.data.augmentation import augmentation, seeded
+from facekit.data.images import Images
+from facekit.data.photos import report_left_out
+
+# So many unreadable photos in a row mean a lost disk, not a few bad files.
+MAX_UNREADABLE = 100
 
 
 class CropDataset(Dataset[tuple[np.ndarray, int]]):
@@ -17,24 +22,33 @@ class CropDataset(Dataset[tuple[np.ndarray, int]]):
         self,
         images: Sequence[Any],
         size: tuple[int, int],
-        labels: Sequence[int] | None = None,
+        labels: np.ndarray | None = None,
         augment: str = "none",
     ) -> None:
-        self.images, self.size = images, size
-        self.labels = range(len(images)) if labels is None else labels
+        self.images, self.size, self.labels = images, size, labels
         self.transform = augmentation(augment)
 
     def __len__(self) -> int:
         return len(self.images)
 
-    def __getitem__(self, index: int) -> tuple[np.ndarray, int]:
-        crop = read_crop(self.images[index], self.size)
+    def __getitem__(self, draw: int | tuple[int, int]) -> tuple[np.ndarray, int]:
+        """An index, alone or with the seed of its augmentation."""
+        index, seed = draw if isinstance(draw, tuple) else (draw, None)
+        index, crop = self._read(index)
         if self.transform.transforms:
-            # albumentations keeps a random state of its own, which every worker would replay in every epoch.
-            seed = int(torch.randint(2**62, ()))
-            self.transform.set_random_state(np.random.default_rng(seed), random.Random(seed))
-            crop = self.transform(image=crop)["image"]
-        return np.array(crop), self.labels[index]
+            crop = seeded(self.transform, int(torch.randint(2**62, ())) if seed is None else seed)(image=crop)["image"]
+        return np.array(crop), index if self.labels is None else int(self.labels[index])
+
+    def _read(self, index: int) -> tuple[int, np.ndarray]:
+        if not isinstance(self.images, Images):
+            return index, crop_of(Photo(self.images[index]), self.size)
+        # A large set is not checked beforehand, so the next photo stands in for a bad one.
+        for index in (x % len(self) for x in range(index, index + MAX_UNREADABLE)):  # noqa: B020
+            try:
+                return index, crop_of(Photo(self.images[index], self.images.name(index)), self.size)
+            except FacekitError as error:
+                report_left_out([str(error)])
+        raise FacekitError(f"{self.images.name(index)}: is the last of {MAX_UNREADABLE} unreadable photos in a row")
 
     def batch(self, indices: Sequence[int]) -> tuple[np.ndarray, list[int]]:
         crops, labels = zip(*(self[index] for index in indices), strict=True)
@@ -42,6 +56,6 @@ class CropDataset(Dataset[tuple[np.ndarray, int]]):
 
     def endless(self, batch_size: int) -> Iterator[np.ndarray]:
         while True:
-            for indices in torch.randperm(len(self)).split(batch_size):
-                if len(indices) == min(batch_size, len(self)):
-                    yield self.batch(indices.tolist())[0]
+            order = torch.randperm(len(self))
+            for start in range(0, max(len(self) - batch_size, 0) + 1, batch_size):
+                yield self.batch(order[start : start + batch_size].tolist())[0]

@@ -1,7 +1,7 @@
 """A child against its parent: what a prune or a quantisation cost, and a threshold of the child's own."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from facekit.core.card import Calibration
 from facekit.core.files import PathLike, write_bytes
 from facekit.evaluation.latency import measure_costs
 from facekit.evaluation.metrics import Scores
-from facekit.evaluation.protocols import Protocol
+from facekit.evaluation.protocols import Protocol, Unseen, images_of
 from facekit.evaluation.table import Table
 from facekit.evaluation.verification import Evaluation
 from facekit.inference.embedder import Embedder
@@ -33,20 +33,31 @@ class Comparison:
     def to_json(self) -> dict[str, Any]:
         return {"parent": self.facts[0], "child": self.facts[1]}
 
-    def write(self, page: PathLike, title: str, widths: Mapping[str, tuple[int, int]] | None = None) -> None:
+    def worse(self) -> str:
+        """Each figure on which the child is behind, in words. Empty if there is none."""
+        before, after = self.facts
+        figures = {"accuracy": ("accuracy", 1), "eer": ("equal error rate", -1)}
+        return ", ".join(
+            f"{label} {before[key]:.2%} to {after[key]:.2%}"
+            for key, (label, sign) in figures.items()
+            if key in after and sign * after[key] < sign * before[key]
+        )
+
+    def write(self, page: PathLike, widths: Mapping[str, tuple[int, int]] | None = None) -> None:
         """The page, and the same figures as JSON beside it."""
         from facekit.evaluation.report import write_report
 
         thresholds = [facts["calibration"] and facts["calibration"]["threshold"] for facts in self.facts]
+        title = f"{self.facts[1]['model']} against {self.facts[0]['model']}"
         write_report(page, title, Table.of(self.facts), self.results, self.notes, widths, thresholds)
         record = self.to_json() | {"channels": widths, "notes": self.notes}
         write_bytes(Path(page).with_suffix(".json"), json.dumps(record, indent=1).encode())
 
 
-def compare(parent: ModelFile, child: ModelFile, unseen: Protocol | Sequence[str], compute: Compute) -> Comparison:
+def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Compute) -> Comparison:
     """`unseen` holds aligned crops that neither training nor calibration used, with labels or without."""
     models = [parent, child]
-    images = unseen.images if isinstance(unseen, Protocol) else unseen
+    images = images_of(unseen)
     embeddings = [Embedder(model, compute).embed_all(images) for model in models]
     facts, results = [], []
     for model, rows, cost in zip(models, embeddings, measure_costs(models, compute), strict=True):
@@ -70,12 +81,12 @@ def compare(parent: ModelFile, child: ModelFile, unseen: Protocol | Sequence[str
     if not results:
         notes.append(
             f"Accuracy was not measured: that takes labelled photos, several a person. "
-            f" Agreement is on {len(images):,} unseen photos."
+            f"Agreement is on {len(images):,} unseen photos."
         )
     else:
         notes.append(
             f"Accuracy is over {len(images):,} photos from {results[0].protocol.source}, "
-            "none of which pruning, training or calibration used."
+            "none of which pruning or training used."
         )
         if not results[0].scores.supports(1e-4):
             notes.append(
@@ -86,9 +97,7 @@ def compare(parent: ModelFile, child: ModelFile, unseen: Protocol | Sequence[str
     return Comparison(facts, results, notes)
 
 
-def calibrate_child(
-    parent: ModelFile, child: ModelFile, unseen: Protocol | Sequence[str], compute: Compute
-) -> ModelFile:
+def calibrate_child(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Compute) -> ModelFile:
     """At the parent's false-accept rate where the pairs support it."""
     inherited = parent.card.calibration
     if isinstance(unseen, Protocol):

@@ -44,6 +44,14 @@ class Protocol:
             raise FacekitError(f"{self.source}: needs {FOLDS} pairs or more, of both the same and different people")
 
 
+# Labelled pairs, or bare crops.
+Unseen = Protocol | list[Any]
+
+
+def images_of(unseen: Unseen) -> list[Any]:
+    return unseen.images if isinstance(unseen, Protocol) else unseen
+
+
 def read_protocol(pairs: PathLike | None, images: PathLike | None) -> Protocol:
     if pairs is None:
         if images is None:

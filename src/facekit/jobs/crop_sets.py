@@ -1,28 +1,29 @@
 """From what a user points at to usable crops, with people set aside for scoring. No torch."""
 
-import hashlib
 import logging
-import os
+import tempfile
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from facekit.core.alignment import TEMPLATE_SIZE
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
 from facekit.core.image import Photo, crop_of
 from facekit.core.parallel import ordered_map, progress, usable_cores
+from facekit.data.images import Images
 from facekit.data.photos import Photos, report_left_out
-from facekit.evaluation.protocols import FOLDS, Protocol, from_people, read_protocol
+from facekit.evaluation.protocols import FOLDS, Protocol, Unseen, from_people, read_protocol
 from facekit.inference.pipeline import Pipeline
 from facekit.inference.subject import dominant, most_prominent
 from facekit.jobs.prepare import Chooser, align_all
 
 log = logging.getLogger(__name__)
 
-# Labelled pairs, or bare crops.
-Unseen = Protocol | list[str]
+ALWAYS_CHECKED, SAMPLE = 20_000, 1000
 
 
 @dataclass(frozen=True)
@@ -34,48 +35,66 @@ class Cropper:
     # None: files that have a crop's size are crops, and the others are aligned first.
     aligned: bool | None = None
 
-    def crops(self, files: list[str], choose: Chooser) -> list[str | FacekitError]:
-        """Each file's crop, or why it has none."""
-        chunks = [files[start : start + 256] for start in range(0, len(files), 256)]
-        checked = ordered_map(lambda chunk: [self._inspect(file) for file in chunk], chunks, usable_cores())
-        results = [result for chunk in progress(checked, "Checking photos", len(chunks)) for result in chunk]
-        raw = [index for index, result in enumerate(results) if result is None]
-        if raw:
+    def crops(self, images: Images, choose: Chooser) -> list[str | FacekitError | None]:
+        """For each image, None if it is a crop, the path of the crop made from it, or why it has none."""
+        results: list[str | FacekitError | None] = list(self._inspect_all(images))
+        if raw := [index for index, result in enumerate(results) if isinstance(result, str)]:
             log.info("Aligning %s photos; `facekit prepare` would do it once for all runs", f"{len(raw):,}")
-            targets = {
-                files[i]: self.folder / f"{hashlib.sha256(os.fsencode(files[i])).hexdigest()[:24]}.jpg" for i in raw
-            }
+            folder = Path(tempfile.mkdtemp(dir=self.folder))
+            targets = {images[index]: folder / f"{index}.jpg" for index in raw}
             rejects = align_all(self.pipeline(), list(targets.items()), self.size, choose)
             for index in raw:
-                file = files[index]
+                file = images[index]
                 results[index] = FacekitError(rejects[file]) if file in rejects else str(targets[file])
-        return [result for result in results if result is not None]
+        return results
 
-    def _inspect(self, file: str) -> str | FacekitError | None:
+    def _inspect_all(self, images: Images) -> list[str | FacekitError | None]:
+        chunks = [images[start : start + 256] for start in range(0, len(images), 256)]
+        checked = ordered_map(
+            lambda chunk: [self._inspect(chunk, x) for x in range(len(chunk))], chunks, usable_cores()
+        )
+        return [result for chunk in progress(checked, "Checking photos", len(chunks)) for result in chunk]
+
+    def _inspect(self, images: Images, index: int) -> str | FacekitError | None:
+        """None for a crop, and the path of a raw photo."""
         try:
-            photo = Photo(file)
+            source = images[index]
+            photo = Photo(source, images.name(index))
             has_crop_size = (photo.height, photo.width) in (self.size, (TEMPLATE_SIZE, TEMPLATE_SIZE))
-            if not (has_crop_size if self.aligned is None else self.aligned):
-                return None
+            is_crop = has_crop_size if self.aligned is None else self.aligned
+            # Records hold crops, and so does our own folder.
+            if isinstance(source, str) and not (is_crop or source.startswith(str(self.folder))):
+                return source
             crop_of(photo, self.size)
-            return file
+            return None
         except FacekitError as error:
             return FacekitError(str(error))
 
     def usable(self, photos: Photos) -> Photos:
-        results = self.crops(photos.files, dominant)
+        """A large set whose sample is all crops is taken on trust, since reading it twice would cost an epoch."""
+        if len(photos) > ALWAYS_CHECKED:
+            sample = self._inspect_all(photos.images[:: len(photos) // SAMPLE])
+            if 2 * sample.count(None) > len(sample) and not any(isinstance(result, str) for result in sample):
+                return photos
+        return self._checked(photos)
+
+    def _checked(self, photos: Photos) -> Photos:
+        results = self.crops(photos.images, dominant)
         reasons = [str(result) for result in results if isinstance(result, FacekitError)]
         if len(reasons) == len(results):
             raise FacekitError(
                 f"{photos.source}: none of its {len(results)} photos is usable; the first is {reasons[0]}"
             )
         report_left_out(reasons)
-        return replace(photos, files=list(map(str, results))).only([isinstance(result, str) for result in results])
+        if any(isinstance(result, str) for result in results):
+            paths = [x if isinstance(x, str) else path for x, path in zip(results, photos.images, strict=True)]
+            photos = replace(photos, images=Images.of_paths(paths))
+        return photos.only(np.array([not isinstance(result, FacekitError) for result in results]))
 
     def protocol(self, pairs: PathLike | None, images: PathLike | None, trained_on: Photos) -> Protocol:
         """A user's own pairs or folder. Here a missing face is an error, since a pair may not be skipped."""
         protocol = read_protocol(pairs, images)
-        if shared := sorted(set(protocol.people or ()) & set(trained_on.people or ())):
+        if shared := sorted(set(protocol.people or ()) & set(trained_on.names)):
             log.warning(
                 "%s people are in both %s and %s (%s first), which flatters the accuracy",
                 len(shared),
@@ -85,24 +104,25 @@ class Cropper:
             )
         if protocol.aligned:
             return protocol
-        results = self.crops(protocol.images, most_prominent)
+        results = self.crops(Images.of_paths(protocol.images), most_prominent)
         for result in results:
             if isinstance(result, FacekitError):
                 raise result
-        return replace(protocol, images=results)
+        return replace(protocol, images=[crop or path for crop, path in zip(results, protocol.images, strict=True)])
 
+    def unseen(self, photos: Photos) -> Unseen:
+        # Training skips a bad photo when it meets one; scoring must know beforehand.
+        photos = self._checked(photos)
+        images, people = list(photos.images), photos.people
+        if people and sum(count * (count - 1) for count in Counter(people).values()) >= FOLDS:
+            return from_people(photos.source, images, people)
+        return images
 
-def as_unseen(photos: Photos) -> Unseen:
-    if photos.people and sum(count * (count - 1) for count in Counter(photos.people).values()) >= FOLDS:
-        return from_people(photos.source, photos.files, photos.people)
-    return photos.files
-
-
-def set_aside(photos: Photos, share: float, scoring: Protocol | None) -> tuple[Photos, Unseen, Unseen]:
-    """Photos to learn from, others to tune and calibrate on, and yet others that only the final report sees."""
-    if scoring:
-        rest, tuning = photos.hold_out(share / 2)
-        return rest, as_unseen(tuning), scoring
-    rest, held = photos.hold_out(share, least=4)
-    tuning, final = held.hold_out(0.5)
-    return rest, as_unseen(tuning), as_unseen(final)
+    def set_aside(self, photos: Photos, share: float, scoring: Protocol | None) -> tuple[Photos, Unseen, Unseen]:
+        """Photos to learn from, others to tune and calibrate on, and yet others that only the final report sees."""
+        if scoring:
+            rest, tuning = photos.hold_out(share / 2)
+            return rest, self.unseen(tuning), scoring
+        rest, held = photos.hold_out(share, least=4)
+        tuning, final = held.hold_out(0.5)
+        return rest, self.unseen(tuning), self.unseen(final)

@@ -16,7 +16,7 @@ from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.verification import Evaluation
 from facekit.export.mtcnn import export_mtcnn
 from facekit.inference.pipeline import Pipeline
-from facekit.jobs import train
+from facekit.jobs import settings, train
 from facekit.jobs.configuration import compose
 from facekit.jobs.prepare import prepare
 from facekit.training.probes import embed_crops
@@ -64,7 +64,7 @@ def run(out: Path, overrides: list[str]) -> str:
     config = compose("train", ["experiment=demo", *overrides])
     config.data.root, config.eval.images = str(out / "crops/training"), str(out / "crops/unseen")
     log.info("2/4 Scoring the backbone before it has seen a face")
-    untrained = train.network_of(config, "untrained")
+    untrained = settings.network_of(config, "untrained")
     unseen = read_protocol(None, config.eval.images)
     # Its own features, without the embedding layer that is still random.
     untrained.module.embed = nn.Identity()

@@ -4,28 +4,21 @@ from pathlib import Path
 
 import torch
 
-from facekit.evaluation.comparison import Comparison, compare
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
-from facekit.jobs.crop_sets import Unseen
+from facekit.evaluation.comparison import Comparison
 from facekit.models.row_window import skipped_rows
 from facekit.network import Network
 from facekit.pruning.layers import trace_layers, weighted
 
 
 def report(
+    comparison: Comparison,
     parent: Network,
     child: Network,
-    before: ModelFile,
-    after: ModelFile,
-    unseen: Unseen,
     obstacles: dict[str, str],
-    compute: Compute,
     page: Path,
     preface: str | None = None,
 ) -> Comparison:
-    comparison = compare(before, after, unseen, compute)
-    layers = trace_layers(parent.module, parent.inputs(torch.zeros(1, *parent.card.crop_size, 3)))
+    layers = trace_layers(parent.module, parent.example)
     widths = {
         layer.name: (
             len(weighted(parent.module, layer.name).weight),
@@ -47,6 +40,6 @@ def report(
         )
     if preface:
         comparison.notes.insert(0, preface)
-    comparison.write(page, f"{after.card.name} against {before.card.name}", widths)
+    comparison.write(page, widths)
     comparison.notes.append(f"Report: {page}")
     return comparison

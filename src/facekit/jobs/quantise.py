@@ -8,12 +8,12 @@ from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
 from facekit.data.photos import Photos
 from facekit.evaluation.comparison import Comparison, calibrate_child, compare
-from facekit.evaluation.protocols import Protocol
+from facekit.evaluation.protocols import images_of
 from facekit.inference.embedder import Embedder
 from facekit.inference.model_file import ModelFile
 from facekit.inference.pipeline import Pipeline
 from facekit.inference.quantisation import quantise
-from facekit.jobs.crop_sets import Cropper, set_aside
+from facekit.jobs.crop_sets import Cropper
 
 CALIBRATION_PHOTOS = 256
 
@@ -29,12 +29,12 @@ def run(
     with tempfile.TemporaryDirectory() as folder:
         cropper = Cropper(parent.card.crop_size, Path(folder), lambda: pipeline, aligned)
         # Ranges need few photos, and a threshold needs many.
-        rest, tuning, final = set_aside(cropper.usable(Photos.find(images)), 0.7, None)
-        spread_out = rest.files[:: max(1, len(rest) // CALIBRATION_PHOTOS)][:CALIBRATION_PHOTOS]
+        rest, tuning, final = cropper.set_aside(cropper.usable(Photos.find(images)), 0.7, None)
+        spread_out = list(rest.images[:: max(1, len(rest) // CALIBRATION_PHOTOS)][:CALIBRATION_PHOTOS])
         child = quantise(parent, spread_out, Path(out).stem)
         # Judged in int8, whichever precision turns out fastest here.
         in_int8 = replace(pipeline.compute, precision="int8")
-        crops = tuning.images if isinstance(tuning, Protocol) else tuning
+        crops = images_of(tuning)
         before, after = (
             Embedder(parent, pipeline.compute).embed_all(crops),
             Embedder(child, in_int8).embed_all(crops),

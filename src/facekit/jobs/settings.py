@@ -1,28 +1,37 @@
 """From a resolved configuration to objects."""
 
-import functools
+import copy
+import importlib.util
 import os
+import re
+import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import hydra
-from omegaconf import DictConfig
+import torch
+from omegaconf import DictConfig, OmegaConf
 
-from facekit.core.errors import FacekitError, check_at_least, check_choice, check_share, first_line
-from facekit.data.augmentation import PRESETS
-from facekit.data.photos import Photos
-from facekit.export.mtcnn import export_mtcnn
-from facekit.inference.pipeline import Pipeline
-from facekit.jobs.crop_sets import Cropper
+from facekit.core.card import ModelCard
+from facekit.core.errors import FacekitError, check_at_least, first_line
+from facekit.core.parallel import usable_cores
+from facekit.data.loaders import Loading
+from facekit.network import Network
 from facekit.pruning.budget import Budget
 from facekit.pruning.layers import LayerSelector
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.pruner import Pruner
 from facekit.pruning.recovery import Recovery
+from facekit.training.schedule import Schedule
+from facekit.training.task import Recipe
 
 
 def build(config: DictConfig, **extra: Any) -> Any:
+    # A user's own class may be in the working folder, which an installed command does not search.
+    packages = re.findall(r"_target_: (\w+)", OmegaConf.to_yaml(config))
+    if not all(map(importlib.util.find_spec, packages)):
+        sys.path.append(os.getcwd())
     try:
         return hydra.utils.instantiate(config, _convert_="all", **extra)
     except hydra.errors.InstantiationException as error:
@@ -51,14 +60,45 @@ def pruner_of(config: DictConfig, masking: Masking | None) -> Pruner:
     )
 
 
-def cropper_of(config: DictConfig, size: tuple[int, int], folder: Path) -> Cropper:
-    def pipeline() -> Pipeline:
-        return Pipeline(detector=config.data.detector or os.environ.get("FACEKIT_DETECTOR") or export_mtcnn())
+def recipe_of(config: DictConfig) -> Recipe:
+    check_at_least("batch_size", config.batch_size, 2)
+    check_at_least("optimizer.lr", config.optimizer.lr, 0.0)
+    check_at_least("seed", config.seed, 0)
+    workers = config.data.workers
+    if workers is None:
+        # On a CPU, loading is a small share of a step. A GPU leaves all the cores to it.
+        on_gpu = torch.cuda.is_available() and config.trainer.accelerator != "cpu"
+        workers = min(16, usable_cores() // (torch.cuda.device_count() if on_gpu else 8))
+    check_at_least("data.workers", workers, 0)
+    return Recipe(
+        build(config.optimizer),
+        Loading(config.batch_size, workers, config.seed),
+        Schedule(config.warm_up, config.minutes),
+        config.freeze_norm,
+        config.compile,
+    )
 
-    return Cropper(size, folder, functools.cache(pipeline), config.data.aligned)
 
-
-def photos_of(config: DictConfig) -> Photos:
-    check_share("data.holdout", config.data.holdout)
-    check_choice("data.augment", config.data.augment, tuple(PRESETS))
-    return Photos.find(str(config.data.root), config.data.list)
+def network_of(config: DictConfig, name: str, start: Network | None = None, teacher: Network | None = None) -> Network:
+    """A copy of `start`, or else the configured backbone. Its card credits all that it learns from."""
+    if start:
+        network = start.child(copy.deepcopy(start.module), name)
+    else:
+        arguments: Any = OmegaConf.to_container(config.backbone, resolve=True)
+        architecture = arguments.pop("_target_")
+        # A student must speak its teacher's language.
+        fixed = {"embedding_size": teacher.embedding_size} if teacher else {}
+        card = ModelCard(name, input_size=tuple(arguments["input_size"]))
+        network = Network(build(config.backbone, **fixed), architecture, arguments | fixed, card)
+    data = [config.data.name or Path(str(config.data.root)).resolve().name]
+    if not start and config.backbone.get("pretrained"):
+        data.append(f"started from {config.backbone.get('name', config.backbone.pretrained)}")
+    sources = [source.card for source in (start, teacher) if source]
+    data = [*(card.training_data for card in sources), *data]
+    terms = [*(card.licence for card in sources), *([str(config.licence)] if config.licence else [])]
+    card = replace(
+        network.card,
+        licence="; ".join(dict.fromkeys(terms)) or "unknown",
+        training_data="; ".join(dict.fromkeys(map(str, data))),
+    )
+    return replace(network, card=card)

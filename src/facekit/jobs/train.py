@@ -8,37 +8,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pytorch_lightning as pl
-import torch
 from omegaconf import DictConfig, OmegaConf
-from pytorch_lightning.utilities import rank_zero_only
-from torch.utils.data import DataLoader
 
-from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError, check_at_least
 from facekit.core.files import write_bytes
-from facekit.core.parallel import usable_cores
-from facekit.data.dataset import CropDataset
-from facekit.data.photos import Photos
 from facekit.evaluation.comparison import Comparison
-from facekit.evaluation.protocols import Protocol
 from facekit.export.to_onnx import export
 from facekit.inference.engine import Compute
 from facekit.inference.model_file import ModelFile
 from facekit.jobs import settings
-from facekit.jobs.crop_sets import Cropper, Unseen, as_unseen, set_aside
 from facekit.jobs.prune_report import report
+from facekit.jobs.tasks import Task, task_for
 from facekit.models.fast_cpu import keep_freed_memory
 from facekit.network import Network, read_checkpoint
 from facekit.training.cut_callback import CutCallback
 from facekit.training.mask_callback import MaskCallback
-from facekit.training.recognition import RecognitionModule
-from facekit.training.trainer import latest_metrics, make_trainer
+from facekit.training.task import TaskModule
+from facekit.training.trainer import is_main_process, latest_metrics, make_trainer
 
 log = logging.getLogger(__name__)
-
-Loaders = tuple[DataLoader[Any], DataLoader[Any]]
 
 
 class _KeepDense(pl.Callback):
@@ -50,130 +39,100 @@ class _KeepDense(pl.Callback):
         self.network = copy.deepcopy(module.network)
 
 
-def is_main_process() -> bool:
-    return getattr(rank_zero_only, "rank", 0) == 0
-
-
 def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison | None:
-    """Returns parent against child if filters were cut."""
+    """Returns parent against child, if filters were cut or a model was fine-tuned."""
     masking = settings.masking_of(config)
     pruner = settings.pruner_of(config, masking)
-    photos = settings.photos_of(config)
-    _check(config, photos, out)
-    pl.seed_everything(config.seed, workers=True, verbose=False)
+    resume = _checkpoint_to_resume(config, out)
+    check_at_least("trainer.max_epochs", config.trainer.max_epochs, 1)
+    check_at_least("finetune.epochs", config.finetune.epochs, 0)
+    recipe = settings.recipe_of(config)
+    pl.seed_everything(config.seed, verbose=False)
     keep_freed_memory()
-    network = network_of(config, out.name)
+    start = Network.load(str(config.model)) if config.model else None
+    teacher = Network.load(str(config.teacher)) if config.teacher else None
+    network = settings.network_of(config, out.name, start, teacher)
     masks: list[pl.Callback] = [MaskCallback(masking)] if masking else []
     dense = _KeepDense()
     cut = CutCallback(pruner, calibration_images=config.calibration_images, profile=config.profile)
     cutting = pruner.criterion is not None
+    # Before any work, which proves that the result can be written too.
+    before = export(start) if start and is_main_process() else None
     trainer = make_trainer(out, [*masks, dense, cut] if cutting else masks, **config.trainer)
     with tempfile.TemporaryDirectory() as folder:
-        cropper = settings.cropper_of(config, network.card.crop_size, Path(folder))
-        training, validation, final = _split(config, photos, cropper, cutting)
-        write_bytes(out / "config.yaml", OmegaConf.to_yaml(config, resolve=True).encode())
-        module, loaders = _module_and_loaders(config, network, training, validation)
-        trainer.fit(module, *loaders, ckpt_path=config.resume, weights_only=True)
-        if not cutting and module.network.card.calibration is None:
-            # A step or time limit ended the last epoch before its validation.
-            trainer.validate(module, loaders[1], verbose=False)
-        metrics = {"training": latest_metrics(trainer)}
+        task = task_for(config, network, Path(folder))
+        module = task.module(recipe, teacher, cutting)
+        if is_main_process():
+            write_bytes(out / "config.yaml", OmegaConf.to_yaml(config, resolve=True).encode())
+        trainer.fit(module, ckpt_path=resume, weights_only=True)
+        metrics = {"training": _metrics(trainer, module, validate=not cutting)}
         if cutting:
-            metrics["finetune"] = _finetune(config, module, loaders, masks, out / "finetune")
+            metrics["finetune"] = _finetune(config, module, masks, out / "finetune")
         if not is_main_process():
             return None
         write_bytes(out / "metrics.json", json.dumps(metrics, indent=1).encode())
-        if not cutting:
-            _save(module.network, out / "model")
-            log.info(
-                "Validation accuracy: %.2f%%. Wrote %s", 100 * metrics["training"]["val/accuracy"], out / "model.onnx"
-            )
-            return None
-        parent = replace(dense.network, card=replace(dense.network.card, name=f"{out.name}-dense"))
-        child = replace(module.network, card=replace(module.network.card, parent=parent.card.name))
-        before, after = _save(parent, out / "dense"), _save(child, out / "model")
-        return report(parent, child, before, after, final, cut.obstacles, Compute(), out / "report.html", preface)
+        child = module.network
+        if cutting:
+            parent = replace(dense.network, card=replace(dense.network.card, name=f"{out.name}-dense"))
+            child = replace(child, card=replace(child.card, parent=parent.card.name))
+            uncut, after = _save(parent, out / "dense"), _save(child, out / "model")
+            comparison = task.compare(before or uncut, after, Compute())
+            return report(comparison, parent, child, cut.obstacles, out / "report.html", preface)
+        if start and before:
+            return _keep_better(task, start, before, child, out, revert=not masking)
+        _save(child, out / "model")
+        log.info("Wrote %s", out / "model.onnx")
+        return None
 
 
-def _check(config: DictConfig, photos: Photos, out: Path) -> None:
-    check_at_least("batch_size", config.batch_size, 2)
-    check_at_least("trainer.max_epochs", config.trainer.max_epochs, 1)
-    check_at_least("finetune.epochs", config.finetune.epochs, 0)
-    if not photos.people:
-        raise FacekitError(f"{photos.source}: training needs a folder for each person, or a list that names them")
-    if config.resume:
-        read_checkpoint(config.resume)
-    elif is_main_process() and any((out / name).exists() for name in ("checkpoints", "model.onnx", "model.ckpt")):
-        raise FacekitError(f"{out}: holds another run; choose another `out`, or set resume={out}/checkpoints/last.ckpt")
+def _checkpoint_to_resume(config: DictConfig, out: Path) -> str | None:
+    last = out / "checkpoints/last.ckpt"
+    resume = (str(last) if last.exists() else None) if config.resume == "auto" else config.resume
+    if resume:
+        read_checkpoint(resume)
+    elif is_main_process() and any(path.exists() for path in (last, out / "model.onnx", out / "model.ckpt")):
+        raise FacekitError(f"{out}: holds another run; choose another `out`, or set resume=auto to go on with it")
+    return resume
 
 
-def _finetune(
-    config: DictConfig, module: RecognitionModule, loaders: Loaders, masks: list[pl.Callback], out: Path
-) -> dict[str, float]:
-    module.make_optimizer = settings.build(config.optimizer, lr=config.optimizer.lr * config.finetune.lr_share)
+def _metrics(trainer: pl.Trainer, module: TaskModule, validate: bool) -> dict[str, float]:
+    metrics = latest_metrics(trainer)
+    if validate and not module.validated:
+        # The fit ended between validations, or had nothing left to do.
+        trainer.validate(module, verbose=False)
+    return metrics | latest_metrics(trainer)
+
+
+def _finetune(config: DictConfig, module: TaskModule, masks: list[pl.Callback], out: Path) -> dict[str, float]:
+    module.recipe = replace(
+        module.recipe,
+        optimizer=settings.build(config.optimizer, lr=config.optimizer.lr * config.finetune.lr_share),
+        schedule=replace(module.recipe.schedule, minutes=None),
+    )
     trainer = make_trainer(out, masks, **{**config.trainer, "max_epochs": config.finetune.epochs, "max_steps": -1})
     if config.finetune.epochs:
-        trainer.fit(module, *loaders)
+        trainer.fit(module)
+    return _metrics(trainer, module, validate=True)
+
+
+def _keep_better(task: Task, start: Network, before: ModelFile, tuned: Network, out: Path, revert: bool) -> Comparison:
+    after = _save(tuned, out / "tuned")
+    comparison = task.compare(before, after, Compute())
+    if not (worse := comparison.worse()):
+        verdict = f"Fine-tuning did no harm on unseen data. {out / 'model.onnx'} is the tuned model."
+    elif revert:
+        verdict = f"Fine-tuning made it worse ({worse}), so {out / 'model.onnx'} is the parent; tuned.onnx is not."
     else:
-        # The cut model still needs its threshold.
-        trainer.validate(module, loaders[1], verbose=False)
-    return latest_metrics(trainer)
-
-
-def network_of(config: DictConfig, name: str) -> Network:
-    arguments: Any = OmegaConf.to_container(config.backbone, resolve=True)
-    architecture = arguments.pop("_target_")
-    start = f"; started from {arguments['name']}" if arguments.get("pretrained") else ""
-    card = ModelCard(
-        name,
-        input_size=tuple(arguments["input_size"]),
-        licence=str(config.licence),
-        training_data=f"{config.data.name or Path(str(config.data.root)).resolve().name}{start}",
-    )
-    return Network(settings.build(config.backbone).to(memory_format=torch.channels_last), architecture, arguments, card)
-
-
-def _split(config: DictConfig, photos: Photos, cropper: Cropper, with_final: bool) -> tuple[Photos, Protocol, Unseen]:
-    """A run that cuts tunes on its validation people, so its report needs yet others."""
-    given = (
-        cropper.protocol(config.eval.pairs, config.eval.images, photos)
-        if config.eval.pairs or config.eval.images
-        else None
-    )
-    photos = cropper.usable(photos)
-    if with_final:
-        training, validation, final = set_aside(photos, config.data.holdout, given)
-    elif given:
-        training, validation, final = photos, given, given
+        verdict = f"Fine-tuning with masks made it worse ({worse}). {out / 'model.onnx'} is the masked model."
+    if worse and revert:
+        start.save(out / "model.ckpt")
+        (before if before.card.calibration else task.calibrated(before, before, Compute())).save(out / "model.onnx")
     else:
-        training, held = photos.hold_out(config.data.holdout)
-        validation = final = as_unseen(held)
-    if not isinstance(validation, Protocol):
-        raise FacekitError(f"{photos.source}: the held-out people have too few photos; raise data.holdout")
-    return training, validation, final
-
-
-def _module_and_loaders(
-    config: DictConfig, network: Network, training: Photos, validation: Protocol
-) -> tuple[RecognitionModule, Loaders]:
-    classes, labels = np.unique(training.people or [], return_inverse=True)
-    size = network.card.crop_size
-    log.info(
-        "Training on %s photos of %s people; validating on %s photos",
-        f"{len(training):,}",
-        f"{len(classes):,}",
-        f"{len(validation.images):,}",
-    )
-    head = settings.build(config.head, classes=len(classes), embedding_size=config.backbone.embedding_size)
-    module = RecognitionModule(network, head, settings.build(config.optimizer), validation, classes.tolist())
-    # A last batch of one would break BatchNorm.
-    batch_size = min(config.batch_size, len(training))
-    crops = CropDataset(training.files, size, labels.tolist(), config.data.augment)
-    workers = config.data.workers if config.data.workers is not None else min(8, usable_cores() // 4)
-    return module, (
-        DataLoader(crops, batch_size, shuffle=True, drop_last=True, num_workers=workers),
-        DataLoader(CropDataset(validation.images, size), config.batch_size, num_workers=workers),
-    )
+        for suffix in ("ckpt", "onnx"):
+            (out / f"tuned.{suffix}").replace(out / f"model.{suffix}")
+    comparison.notes[0] = verdict
+    comparison.write(out / "report.html")
+    return comparison
 
 
 def _save(network: Network, stem: Path) -> ModelFile:

@@ -14,18 +14,15 @@ from tqdm import tqdm
 
 from facekit.core.errors import FacekitError, check_at_least
 from facekit.models.fast_cpu import FastCpuBackward, has_fast_bfloat16
+from facekit.models.soap import Soap
 from facekit.pruning.damage import measured_damage
 from facekit.pruning.hints import Hints
-from facekit.pruning.layers import Weighted
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.probe import Probe, evaluating, layer_inputs
-from facekit.pruning.soap import SoapLayer
 
 log = logging.getLogger(__name__)
 
 WARM_UP_STEPS = 25
-# Slopes and normalisation scales take plain Adam, at this share of the rate.
-VECTOR_RATE = 0.3
 # Recovery has no epochs of its own, so a mask is renewed this many times.
 MASK_ROUNDS = 10
 
@@ -55,26 +52,29 @@ class Recovery:
         targets = masking.targets(child, probe.example) if masking else []
         if self.minutes if self.steps is None else self.steps:
             with evaluating(child, gradients=True), evaluating(parent), torch.enable_grad():
-                check = replace(probe, batches=[(images, None) for images in itertools.islice(probe.stream(), 4)])
-                start, error = copy.deepcopy(child.state_dict()), measured_damage(child, parent, check)
-                rounds = 1
-                for done in self._train(child, parent, probe):
-                    if masking and done * MASK_ROUNDS >= rounds:
-                        masking.apply(child, targets)
-                        rounds += 1
-                if not masking and not measured_damage(child, parent, check) < error:
-                    log.warning("Recovery did not help, so its changes are dropped")
-                    child.load_state_dict(start)
+                if masking:
+                    rounds = 1
+                    for done in self._train(child, parent, probe):
+                        if done * MASK_ROUNDS >= rounds:
+                            masking.apply(child, targets)
+                            rounds += 1
+                else:
+                    self._train_if_it_helps(child, parent, probe)
         if masking:
             masking.apply(child, targets)
 
+    def _train_if_it_helps(self, child: nn.Module, parent: nn.Module, probe: Probe) -> None:
+        check = replace(probe, batches=[(images, None) for images in itertools.islice(probe.stream(), 4)])
+        start, error = copy.deepcopy(child.state_dict()), measured_damage(child, parent, check)
+        for _ in self._train(child, parent, probe):
+            pass
+        if not measured_damage(child, parent, check) < error:
+            log.warning("Recovery did not help, so its changes are dropped")
+            child.load_state_dict(start)
+
     def _train(self, child: nn.Module, parent: nn.Module, probe: Probe) -> Iterator[float]:
         """Yields the share that is done after each step."""
-        layers = [SoapLayer(module) for module in child.modules() if isinstance(module, Weighted)]
-        stepped = {parameter for soap in layers for parameter in soap.layer.parameters()}
-        adam = torch.optim.Adam(
-            [{"params": [x for x in child.parameters() if x not in stepped]}], betas=(0.9, 0.99), foreach=True
-        )
+        optimizer = Soap(child.named_parameters())
         hints = Hints(child, parent, probe) if self.features else None
         inner = hints.names if hints else set()
         device = probe.example.device
@@ -97,11 +97,8 @@ class Recovery:
                 if not math.isfinite(loss.item()):
                     raise FacekitError(f"recovery diverged at step {step}; lower recover.lr")
                 (loss + self.features * (1 - done) * hint).backward()
-                lr = self.lr * min(step / WARM_UP_STEPS, 1) * (1 - done)
-                for layer in layers:
-                    layer.step(lr)
-                adam.param_groups[0]["lr"] = VECTOR_RATE * lr
-                adam.step()
+                optimizer.param_groups[0]["lr"] = self.lr * min(step / WARM_UP_STEPS, 1) * (1 - done)
+                optimizer.step()
                 child.zero_grad()
                 recent += (loss.item() - recent) / min(step, 50)
                 done = step / self.steps if self.steps else (time.monotonic() - start) / (60 * self.minutes)

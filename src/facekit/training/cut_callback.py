@@ -16,7 +16,7 @@ from facekit.pruning.pruner import Pruner
 from facekit.pruning.surgery import match_shapes
 from facekit.training.host import backbone_of, model_inputs
 from facekit.training.probes import device_for, recognition_probe
-from facekit.training.recognition import RecognitionModule
+from facekit.training.task import TaskModule
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +49,8 @@ class CutCallback(pl.Callback):
         outcome: dict[str, Tensor] | FacekitError | None = None
         # Lightning has just moved the module to the CPU.
         module.to(trainer.strategy.root_device)
+        if isinstance(module, TaskModule):
+            module.before_cut()
         if trainer.is_global_zero:
             try:
                 outcome = {key: value.cpu() for key, value in self._prune(module, model, trainer).state_dict().items()}
@@ -60,16 +62,14 @@ class CutCallback(pl.Callback):
             raise outcome or FacekitError("the cut gave no result")
         match_shapes(model, outcome)
         model.load_state_dict(outcome)
-        if isinstance(module, RecognitionModule):
-            module.forget_threshold()
 
     def _prune(self, module: pl.LightningModule, model: nn.Module, trainer: pl.Trainer) -> nn.Module:
-        loader: Any = self._loader or trainer.train_dataloader
+        loader: Any = self._loader or trainer.train_dataloader or module.train_dataloader()
 
         def stream() -> Iterator[Tensor]:
             return (model_inputs(module, batch) for _ in itertools.count() for batch in loader)
 
-        ours = module if isinstance(module, RecognitionModule) else None
+        ours = module if isinstance(module, TaskModule) else None
         batches, images = [], 0
         for batch in loader:
             batches.append((model_inputs(module, batch), batch[1] if ours else None))
@@ -80,9 +80,7 @@ class CutCallback(pl.Callback):
         if self.probe:
             probe = self.probe(module)
         else:
-            probe = recognition_probe(
-                network, batches, stream, ours.validation if ours else None, ours.head if ours else None
-            )
+            probe = ours.probe(batches, stream) if ours else recognition_probe(network, batches, stream)
         pruned = self.pruner.prune(model, probe, device_for(network, Compute(), self.profile))
         self.obstacles = pruned.obstacles
         for layer, operator in pruned.obstacles.items():

@@ -6,7 +6,7 @@ import pytorch_lightning as pl
 from torch import Tensor, nn
 
 from facekit.core.errors import FacekitError
-from facekit.training.recognition import RecognitionModule
+from facekit.training.task import TaskModule
 
 
 def backbone_of(module: pl.LightningModule, name: str) -> nn.Module:
@@ -19,4 +19,4 @@ def backbone_of(module: pl.LightningModule, name: str) -> nn.Module:
 def model_inputs(module: pl.LightningModule, batch: Any) -> Tensor:
     """A user's batch is the backbone's input, or starts with it."""
     images = (batch if isinstance(batch, Tensor) else batch[0]).to(module.device)
-    return module.network.inputs(images) if isinstance(module, RecognitionModule) else images
+    return module.network.inputs(images) if isinstance(module, TaskModule) else images

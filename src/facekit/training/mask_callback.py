@@ -21,6 +21,10 @@ class MaskCallback(pl.Callback):
         self._masked = True
         self._sparsity = 0.0
 
+    def on_train_epoch_start(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        # A resumed run would not have them.
+        self._recent.clear()
+
     def on_train_batch_end(
         self, trainer: pl.Trainer, module: pl.LightningModule, outputs: Any, batch: Any, index: int
     ) -> None:

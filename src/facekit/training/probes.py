@@ -55,7 +55,8 @@ def recognition_probe(
 
     def labelled_loss(model: nn.Module, batch: Batch) -> Tensor:
         assert head is not None
-        return head(model(batch[0]), torch.as_tensor(batch[1], device=batch[0].device))
+        with evaluating(head):
+            return head(model(batch[0]), torch.as_tensor(batch[1], device=batch[0].device))
 
     def evaluate(model: nn.Module) -> float:
         if validation is None:

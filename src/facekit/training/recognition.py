@@ -1,103 +1,162 @@
 """The Lightning module that trains a recogniser."""
 
-import math
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pytorch_lightning as pl
 import torch
-from torch import Tensor, nn
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.parallel import DistributedDataParallel
 
 from facekit.core.errors import FacekitError
-from facekit.evaluation.protocols import Protocol
+from facekit.data.dataset import CropDataset
+from facekit.evaluation.protocols import Protocol, Unseen, images_of
 from facekit.evaluation.verification import Evaluation
-from facekit.models.fast_cpu import FastCpuBackward
-from facekit.network import RECORD_KEY, WEIGHT_PREFIX, Network
-from facekit.pruning.probe import unit_embedding
-from facekit.pruning.surgery import match_shapes
+from facekit.models.heads.margin_head import MarginHead
+from facekit.network import Network
+from facekit.pruning.probe import Batch, Probe, unit_embedding
+from facekit.training.centres import start_centres
+from facekit.training.probes import recognition_probe
+from facekit.training.sampled_rows import SampledRows, has_rows
+from facekit.training.task import Recipe, TaskModule
 
-WARM_UP = 0.1
+CENTRES = "head.centres"
 
 
-class RecognitionModule(pl.LightningModule):
-    """Batches are (uint8 RGB crops, labels). Validation batches are (crops, their indices in `validation`)."""
+class RecognitionModule(TaskModule):
+    """Learns from a head's labels, from a teacher's embeddings, or from both. Batches are (crops, labels).
+
+    `validation` picks the best checkpoint and gives the threshold; the sets in `also` are only logged.
+    With `trained`, the class centres start where the backbone puts each person.
+    """
 
     def __init__(
         self,
         network: Network,
-        head: nn.Module,
-        optimizer: Callable[..., torch.optim.Optimizer],
-        validation: Protocol | None = None,
+        recipe: Recipe,
+        head: MarginHead | None,
+        data: Any = None,
         classes: Sequence[str] = (),
+        validation: Unseen | None = None,
+        also: Mapping[str, Protocol] | None = None,
+        teacher: Network | None = None,
+        teacher_weight: float = 1.0,
+        trained: bool = False,
     ) -> None:
-        super().__init__()
-        self.backbone, self.head = network.module.train(), head
-        self.make_optimizer, self.validation, self.classes = optimizer, validation, list(classes)
-        self._network = network
-        self._embedded: list[tuple[Tensor, Tensor]] = []
+        super().__init__(network, recipe, data, teacher)
+        self.head, self.classes, self.teacher_weight = head, list(classes), teacher_weight
+        self.validation, self.trained = validation, trained
+        self.sets: dict[str, Unseen] = {"val": validation} if validation else {}
+        self.sets |= {f"val/{name}": protocol for name, protocol in (also or {}).items()}
+        self._embedded: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        self._sampled: SampledRows | None = None
 
-    @property
-    def network(self) -> Network:
-        """With the backbone as it is now: a cut replaces it."""
-        return replace(self._network, module=self.backbone)
+    def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
+        embeddings = self(batch[0])
+        losses = [self.head(embeddings, batch[1])] if self.head else []
+        if self.teacher:
+            distance = (unit_embedding(embeddings) - self._taught(batch[0])).square().sum(1).mean()
+            losses.append(self.teacher_weight * distance)
+        return torch.stack(losses).sum()
 
-    def forward(self, crops: Tensor) -> Tensor:
-        return self.backbone(self.network.inputs(crops))
+    @torch.no_grad()
+    def _taught(self, crops: Tensor) -> Tensor:
+        assert self.teacher is not None
+        inputs, size = self.teacher.inputs(crops), self.teacher.card.crop_size
+        if inputs.shape[2:] != size:
+            inputs = functional.interpolate(inputs, size, mode="bilinear", antialias=True)
+        return unit_embedding(self.teacher.module(inputs))
 
-    def training_step(self, batch: tuple[Tensor, Tensor], _: int) -> Tensor:
-        with FastCpuBackward():
-            embeddings = self(batch[0])
-        loss = self.head(embeddings, batch[1])
-        if not math.isfinite(loss.item()):
-            raise FacekitError(f"the loss is {loss.item()} at step {self.global_step}; lower optimizer.lr")
-        self.log("train/loss", loss, prog_bar=True, on_step=False, on_epoch=True, sync_dist=True)
-        return loss
+    def probe(self, batches: Sequence[Batch], stream: Callable[[], Iterator[Tensor]]) -> Probe:
+        return recognition_probe(self.network, batches, stream, self.validation, self.head)
 
-    def on_train_epoch_start(self) -> None:
-        # The weights are about to change.
-        self.forget_threshold()
+    def before_cut(self) -> None:
+        super().before_cut()
+        if self.head:
+            self.head.share_out(0, 1)
 
-    def forget_threshold(self) -> None:
-        self._network = replace(self._network, card=replace(self._network.card, calibration=None))
+    def setup(self, stage: str) -> None:
+        super().setup(stage)
+        if self.head and stage == "fit":
+            self.head.share_out(self.global_rank, self.trainer.world_size)
+            DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(self, [CENTRES])
 
-    def validation_step(self, batch: tuple[Tensor, Tensor], _: int) -> None:
-        self._embedded.append((unit_embedding(self(batch[0])).cpu(), batch[1].cpu()))
+    def on_train_start(self) -> None:
+        if self.head and self.trained and not self.global_step:
+            start_centres(self.head, self.network, self.data)
+        self.trained = False
+        super().on_train_start()
+
+    def val_dataloader(self) -> Any:
+        size = self._network.card.crop_size
+        return [self.recipe.loading.validation(CropDataset(images_of(unseen), size)) for unseen in self.sets.values()]
+
+    def validation_step(self, batch: tuple[Tensor, Tensor], _: int, dataloader_idx: int = 0) -> None:
+        rows = unit_embedding(self(batch[0]))
+        if not isinstance(list(self.sets.values())[dataloader_idx], Protocol):
+            rows = rows * self._taught(batch[0])
+        self._embedded[dataloader_idx].append((rows.cpu(), batch[1].cpu()))
 
     def on_validation_epoch_end(self) -> None:
-        parts, self._embedded = self._embedded, []
-        if self.validation is None or self.trainer.sanity_checking:
+        embedded, self._embedded = self._embedded, defaultdict(list)
+        if self.trainer.sanity_checking:
             return
-        if self.trainer.world_size > 1:
-            gathered: list[Any] = [None] * self.trainer.world_size
-            torch.distributed.all_gather_object(gathered, parts)
-            parts = [part for rank in gathered for part in rank]
-        embeddings = np.zeros((len(self.validation.images), parts[0][0].shape[1]), np.float32)
-        for rows, indices in parts:
-            embeddings[indices.numpy()] = rows.numpy()
-        result = Evaluation(self._network.card.name, self.validation, embeddings)
-        self.log("val/accuracy", result.accuracy, prog_bar=True, sync_dist=True)
-        self.log("val/eer", result.scores.equal_error_rate(), sync_dist=True)
-        self._network = replace(
-            self._network, card=replace(self._network.card, calibration=result.calibrate_if_possible())
-        )
+        for number, (name, unseen) in enumerate(self.sets.items()):
+            parts = self.from_all_processes(embedded[number])
+            # By index, since DDP repeats a few photos to even out its processes.
+            rows = np.zeros((len(images_of(unseen)), parts[0][0].shape[1]), np.float32)
+            for values, indices in parts:
+                rows[indices.numpy()] = values.numpy()
+            if not isinstance(unseen, Protocol):
+                # With no labels, the mean cosine to the teacher stands for accuracy.
+                self.log("val/accuracy", float(rows.sum(1).mean()), prog_bar=True, sync_dist=True)
+                continue
+            result = Evaluation(name, unseen, rows)
+            self.log(f"{name}/accuracy", result.accuracy, prog_bar=True, sync_dist=True)
+            if unseen is self.validation:
+                self.log("val/eer", result.scores.equal_error_rate(), sync_dist=True)
+                card = replace(self._network.card, calibration=result.calibrate_if_possible())
+                self._network = replace(self._network, card=card)
 
-    def configure_optimizers(self) -> Any:
-        # Decay pulls BatchNorm's scales and PReLU's slopes to zero for no gain.
-        matrices = [parameter for parameter in self.parameters() if parameter.ndim > 1]
-        vectors = [parameter for parameter in self.parameters() if parameter.ndim <= 1]
-        optimizer = self.make_optimizer([{"params": matrices}, {"params": vectors, "weight_decay": 0.0}])
-        total = max(self.trainer.estimated_stepping_batches, 1)
-        schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: min((step + 1) / max(WARM_UP * total, 1), 1) * max(1 - step / total, 0)
-        )
-        return {"optimizer": optimizer, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        if self.head is None:
+            return super().parameter_groups()
+        margin = [(name, x) for name, x in self.head.named_parameters("head") if name != CENTRES]
+        # The centres come last, where a checkpoint's reader finds them.
+        return [*super().parameter_groups(), {"params": margin}, {"params": [(CENTRES, self.head.centres)]}]
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.head and self.head.centres.grad is not None and self.head.centres.grad.is_sparse:
+            self._sampled = SampledRows(optimizer, self.head.centres)
+
+    def optimizer_step(self, *arguments: Any, **named: Any) -> None:
+        super().optimizer_step(*arguments, **named)
+        if self._sampled:
+            self._sampled.put_back()
+            self._sampled = None
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        checkpoint[RECORD_KEY], checkpoint["classes"] = self.network.record(), self.classes
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["classes"] = self.classes
+        if self.head:
+            _map_centres(checkpoint, self.head.shard.whole)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
         if checkpoint.get("classes") != self.classes:
-            raise FacekitError("the checkpoint was trained on other people, so its class centres do not fit")
-        match_shapes(self.backbone, {key.removeprefix(WEIGHT_PREFIX): x for key, x in checkpoint["state_dict"].items()})
+            raise FacekitError(f"{self.trainer.ckpt_path}: was trained on other people, so its centres do not fit")
+        if self.head:
+            _map_centres(checkpoint, self.head.shard.own)
+
+
+def _map_centres(checkpoint: dict[str, Any], change: Callable[[Tensor], Tensor]) -> None:
+    """A checkpoint holds every class's centre and momentum, so any number of processes can resume it."""
+    checkpoint["state_dict"][CENTRES] = change(checkpoint["state_dict"][CENTRES])
+    for optimizer in checkpoint.get("optimizer_states", ()):
+        (index,) = optimizer["param_groups"][-1]["params"]
+        # A new dictionary, since the old one is the optimiser's own.
+        moments = optimizer["state"].get(index, {})
+        optimizer["state"][index] = {key: change(x) if has_rows(x) else x for key, x in moments.items()}

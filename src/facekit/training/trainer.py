@@ -1,6 +1,8 @@
 """A Lightning Trainer with facekit's checkpoints, logs and precision."""
 
+import itertools
 import logging
+import os
 import sys
 import warnings
 from pathlib import Path
@@ -9,22 +11,32 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import ModelCheckpoint, TQDMProgressBar
-from pytorch_lightning.loggers import CSVLogger
+from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
+from pytorch_lightning.plugins import TorchCheckpointIO
+from pytorch_lightning.plugins.environments import SLURMEnvironment
+from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from facekit.core.errors import FacekitError, first_line
 from facekit.models.fast_cpu import has_fast_bfloat16
+from facekit.network import read_checkpoint, write_checkpoint
 
 log = logging.getLogger(__name__)
 
 
+def is_main_process() -> bool:
+    return getattr(rank_zero_only, "rank", 0) == 0
+
+
 def make_trainer(out: Path, callbacks: list[pl.Callback], **arguments: Any) -> pl.Trainer:
     _quieten_lightning()
+    on_gpu = torch.cuda.is_available() and arguments["accelerator"] != "cpu"
     if arguments["precision"] == "auto":
-        on_gpu = torch.cuda.is_available() and arguments["accelerator"] != "cpu"
-        arguments["precision"] = (
-            "bf16-mixed" if has_fast_bfloat16(torch.device("cuda" if on_gpu else "cpu")) else "32-true"
-        )
+        bfloat16 = has_fast_bfloat16(torch.device("cuda" if on_gpu else "cpu"))
+        arguments["precision"] = "bf16-mixed" if bfloat16 else "16-mixed" if on_gpu else "32-true"
+    machines, processes = _launched()
+    arguments["num_nodes"] = arguments["num_nodes"] or machines
+    arguments["devices"] = arguments["devices"] or processes
     saving: dict[str, Any] = {
         "dirpath": out / "checkpoints",
         "enable_version_counter": False,
@@ -35,38 +47,76 @@ def make_trainer(out: Path, callbacks: list[pl.Callback], **arguments: Any) -> p
         ModelCheckpoint(filename="best", monitor="val/accuracy", mode="max", **saving),
     ]
     bars = [TQDMProgressBar()] if sys.stdout.isatty() else [_EpochLines()]
+    defaults: dict[str, Any] = {
+        "logger": [_Csv(out, name="", version=""), TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False)],
+        "default_root_dir": out,
+        "enable_progress_bar": sys.stdout.isatty(),
+        "enable_model_summary": False,
+        "enable_autolog_hparams": False,
+        "num_sanity_val_steps": 0,
+        "benchmark": not arguments.get("deterministic"),
+    }
     try:
-        return pl.Trainer(
-            logger=CSVLogger(out, name="", version=""),
-            callbacks=[*callbacks, *checkpoints, *bars],
-            enable_progress_bar=sys.stdout.isatty(),
-            enable_model_summary=False,
-            num_sanity_val_steps=0,
-            log_every_n_steps=1,
-            **arguments,
-        )
+        return pl.Trainer(callbacks=[*callbacks, *checkpoints, *bars], plugins=[_Checkpoints()], **defaults | arguments)
     except (MisconfigurationException, TypeError, ValueError) as error:
         raise FacekitError(f"trainer: {first_line(error)}") from error
+
+
+def _launched() -> tuple[int, int]:
+    """The machines, and the processes on each, that torchrun or srun has started."""
+    if "LOCAL_WORLD_SIZE" in os.environ:
+        processes = int(os.environ["LOCAL_WORLD_SIZE"])
+        return int(os.environ["WORLD_SIZE"]) // processes, processes
+    if SLURMEnvironment.detect():
+        machines = int(os.environ.get("SLURM_NNODES", 1))
+        return machines, int(os.environ["SLURM_NTASKS"]) // machines
+    return 1, 1
+
+
+class _Checkpoints(TorchCheckpointIO):
+    """Lightning's own writer moves a file in from the temporary folder, which is not atomic across disks."""
+
+    def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
+        write_checkpoint(checkpoint, path)
+
+    def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
+        return read_checkpoint(path)
+
+
+class _Csv(CSVLogger):
+    """Lightning would delete the log of the run that this one resumes."""
+
+    def __init__(self, out: Path, **arguments: Any) -> None:
+        if is_main_process() and (out / "metrics.csv").exists():
+            names = (out / f"metrics.{number}.csv" for number in itertools.count(1))
+            (out / "metrics.csv").rename(next(name for name in names if not name.exists()))
+        super().__init__(out, **arguments)
 
 
 class _EpochLines(pl.Callback):
     """Progress for a log file, which a bar would flood."""
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
+        # On every process, since reading the metrics gathers them.
+        figures = ", ".join(f"{key} {x:.4f}" for key, x in latest_metrics(trainer).items())
         if trainer.is_global_zero:
-            log.info(
-                "Epoch %s: %s",
-                trainer.current_epoch + 1,
-                ", ".join(f"{key} {x:.4f}" for key, x in latest_metrics(trainer).items()),
-            )
+            log.info("Epoch %s: %s", trainer.current_epoch + 1, figures)
 
 
 def latest_metrics(trainer: pl.Trainer) -> dict[str, float]:
-    return {name: float(value) for name, value in trainer.callback_metrics.items()}
+    return {name: float(value) for name, value in trainer.callback_metrics.items() if not name.startswith("step/")}
 
 
 def _quieten_lightning() -> None:
     for name in ("pytorch_lightning", "lightning_fabric"):
         logging.getLogger(name).setLevel(logging.WARNING)
-    for advice in ("does not have many workers", "exists and is not empty", "LeafSpec"):
+    for advice in (
+        "does not have many workers",
+        "exists and is not empty",
+        "LeafSpec",
+        "smaller than the logging interval",
+        "in eval mode at the start",
+        "Consider setting `persistent_workers",
+        "Grad strides do not match",
+    ):
         warnings.filterwarnings("ignore", f".*{advice}")

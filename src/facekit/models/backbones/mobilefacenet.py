@@ -2,8 +2,8 @@ from collections.abc import Sequence
 
 from torch import Tensor, nn
 
-# Expansion, width, repeats and stride of each stage.
-STAGES = ((2, 64, 5, 2), (4, 128, 1, 2), (2, 128, 6, 1), (4, 128, 1, 2), (2, 128, 2, 1))
+# The width inside the block that opens each stage, inside the others, and between blocks.
+STAGES = ((128, 128, 64), (256, 256, 128), (512, 256, 128))
 
 
 def _unit(
@@ -19,13 +19,12 @@ def _unit(
 
 
 class Bottleneck(nn.Module):
-    def __init__(self, inputs: int, outputs: int, expansion: int, stride: int) -> None:
+    def __init__(self, inputs: int, hidden: int, outputs: int, stride: int = 1) -> None:
         super().__init__()
-        hidden = inputs * expansion
         self.expand = _unit(inputs, hidden)
         self.depthwise = _unit(hidden, hidden, 3, stride, groups=hidden)
         self.project = _unit(hidden, outputs, linear=True)
-        self.residual = stride == 1 and inputs == outputs
+        self.residual = stride == 1
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.project(self.depthwise(self.expand(x)))
@@ -33,17 +32,34 @@ class Bottleneck(nn.Module):
 
 
 class MobileFaceNet(nn.Module):
-    def __init__(self, input_size: Sequence[int] = (112, 112), embedding_size: int = 128, width: float = 1.0) -> None:
+    """By default the paper's. `width` scales every layer, and `stream` only those between blocks.
+
+    `blocks` counts the residual blocks at each of the four resolutions; a first count of 1 means one convolution.
+    """
+
+    def __init__(
+        self,
+        input_size: Sequence[int] = (112, 112),
+        embedding_size: int = 128,
+        width: float = 1.0,
+        stream: int = 1,
+        blocks: Sequence[int] = (1, 4, 6, 2),
+    ) -> None:
         super().__init__()
-        channels = round(64 * width)
+        narrow, wide = round(64 * width), round(512 * width)
+        channels = narrow * stream
         self.stem = _unit(3, channels, 3, 2)
-        self.stem_depthwise = _unit(channels, channels, 3, groups=channels)
+        self.stem_depthwise = (
+            _unit(channels, channels, 3, groups=narrow)
+            if blocks[0] == 1
+            else nn.Sequential(*(Bottleneck(channels, 2 * narrow, channels) for _ in range(blocks[0])))
+        )
         self.blocks = nn.Sequential()
-        for expansion, outputs, repeats, stride in STAGES:
-            for repeat in range(repeats):
-                self.blocks.append(Bottleneck(channels, round(outputs * width), expansion, 1 if repeat else stride))
-                channels = round(outputs * width)
-        wide = round(512 * width)
+        for widths, repeats in zip(STAGES, blocks[1:], strict=True):
+            opening, hidden, outputs = (round(x * width) for x in widths)
+            self.blocks.append(Bottleneck(channels, opening, outputs * stream, stride=2))
+            channels = outputs * stream
+            self.blocks.extend(nn.Sequential(*(Bottleneck(channels, hidden, channels) for _ in range(repeats))))
         self.widen = _unit(channels, wide)
         self.pool = _unit(wide, wide, (-(-input_size[0] // 16), -(-input_size[1] // 16)), groups=wide, linear=True)
         self.embed = _unit(wide, embedding_size, linear=True)

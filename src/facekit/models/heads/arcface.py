@@ -11,7 +11,7 @@ class ArcFace:
 
     margin: float = 0.5
 
-    def __call__(self, cosines: Tensor) -> Tensor:
+    def __call__(self, cosines: Tensor, norms: Tensor) -> Tensor:
         # The floor keeps the gradient finite where an embedding equals its centre.
         sines = (1 - cosines.square()).clamp(min=1e-12).sqrt()
         turned = cosines * math.cos(self.margin) - sines * math.sin(self.margin)

@@ -1,0 +1,16 @@
+# @package _global_
+# arcface_torch's recipe for its tiny ViT, without the masking of patches.
+defaults:
+  - override /backbone: vit
+  - override /head: cosface
+
+batch_size: 256
+data:
+  augment: flip
+head:
+  sample_rate: 0.3
+optimizer:
+  lr: 0.001
+  weight_decay: 0.1
+trainer:
+  max_epochs: 40

@@ -1,0 +1,9 @@
+_target_: facekit.models.heads.margin_head.MarginHead
+scale: 64.0
+sub_centres: 1
+# Partial FC: the share of the class centres that a step uses.
+sample_rate: 1.0
+margin:
+  _target_: facekit.models.heads.adaface.AdaFace
+  margin: 0.4
+  h: 0.333

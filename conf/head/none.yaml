@@ -1,0 +1,2 @@
+# With a teacher, and no use of labels.
+{}

@@ -1,0 +1,5 @@
+defaults:
+  - arcface
+  - _self_
+
+sub_centres: 3

@@ -1,0 +1,30 @@
+"""What `train` and `prune` leave to the kind of model: its data, its loss and its scores."""
+
+from pathlib import Path
+from typing import Protocol
+
+from omegaconf import DictConfig
+
+from facekit.evaluation.comparison import Comparison
+from facekit.inference.engine import Compute
+from facekit.inference.model_file import ModelFile
+from facekit.jobs.recognition import RecognitionTask
+from facekit.network import Network
+from facekit.pruning.probe import Probe
+from facekit.training.task import Recipe, TaskModule
+
+
+class Task(Protocol):
+    """`module` or `probe` comes first, and sets aside the data that the others use."""
+
+    def module(self, recipe: Recipe, teacher: Network | None, cutting: bool) -> TaskModule: ...
+
+    def probe(self) -> Probe: ...
+
+    def calibrated(self, parent: ModelFile, child: ModelFile, compute: Compute) -> ModelFile: ...
+
+    def compare(self, parent: ModelFile, child: ModelFile, compute: Compute) -> Comparison: ...
+
+
+def task_for(config: DictConfig, network: Network, scratch: Path) -> Task:
+    return RecognitionTask(config, network, scratch)
