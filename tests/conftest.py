@@ -1,5 +1,7 @@
+import itertools
 import json
 import os
+import struct
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -159,3 +161,31 @@ def facekit(capfd, tmp_path, monkeypatch):
 def with_models(recogniser, yunet, monkeypatch):
     monkeypatch.setenv("FACEKIT_MODEL", str(recogniser))
     monkeypatch.setenv("FACEKIT_DETECTOR", str(yunet))
+
+
+@pytest.fixture(scope="session")
+def write_records():
+    """Writes (labels, payload) records as MXNet does, splitting them wherever the magic number stands."""
+    magic = struct.pack("<I", 0xCED7230A)
+
+    def frames(labels, payload):
+        header = (0, labels) if isinstance(labels, int | float) else (len(labels), 0)
+        content = struct.pack(f"<IfQQ{header[0]}f", *header, 0, 0, *(labels if header[0] else ())) + payload
+        cuts = [at for at in range(0, len(content), 4) if content[at : at + 4] == magic] if magic in content else []
+        parts = [content[start + 4 : end] for start, end in zip([-4, *cuts], [*cuts, len(content)], strict=True)]
+        kinds = [1, *[2] * (len(parts) - 2), 3] if cuts else [0]
+        return b"".join(
+            magic + struct.pack("<I", kind << 29 | len(part)) + part + bytes(-len(part) % 4)
+            for kind, part in zip(kinds, parts, strict=True)
+        )
+
+    def write(path, records):
+        written = [frames(*record) for record in records]
+        offsets = itertools.accumulate(map(len, written[:-1]), initial=0)
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(b"".join(written))
+        lines = [f"{key}\t{offset}\n" for key, offset in enumerate(offsets)]
+        path.with_suffix(".idx").write_text("".join(reversed(lines)))
+        return path
+
+    return write

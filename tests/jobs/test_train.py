@@ -1,15 +1,18 @@
+import copy
 import json
-import os
 import shutil
-import subprocess
-import sys
 
 import pytest
 import torch
 import yaml
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from facekit.inference.model_file import ModelFile
+from facekit.jobs.configuration import compose, config_folder
+from facekit.jobs.settings import build, recipe_of
+from facekit.models.soap import Soap
 from facekit.network import Network
+from facekit.training.recognition import RecognitionModule
 
 TINY = [
     "backbone.width=0.25",
@@ -40,36 +43,6 @@ def test_a_masked_run_learns_and_leaves_everything(facekit, att, tmp_path):
     assert facekit("export", "run/checkpoints/best.ckpt", "--out", "best.onnx").status == 0
     assert facekit("verify", att / "s1/1.png", att / "s1/1.png", "--aligned", "--model", "best.onnx").status == 0
     facekit("train", "data.root=faces", "out=run", *TINY).refused("holds another run")
-
-
-def test_two_processes_mask_cut_and_export_once(att, tmp_path):
-    rows = [f"{file.relative_to(att)},{900 * int(file.parent.name[1:])}\r\n" for file in sorted(att.glob("*/*"))]
-    (tmp_path / "list.csv").write_text("".join(rows))
-    settings = [
-        "trainer.devices=2",
-        "trainer.accelerator=cpu",
-        "pruning=[dynamic_mask,feature_svd]",
-        "budget.macs=0.6",
-        "cut.multiple=4",
-        "recover.steps=2",
-        "finetune.epochs=1",
-    ]
-    command = [
-        shutil.which("facekit", path=os.path.dirname(sys.executable)),
-        "train",
-        "data=list",
-        f"data.root={att}",
-        "data.list=list.csv",
-        *TINY,
-        *settings,
-        "--json",
-    ]
-    parent, child = json.loads(
-        subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, timeout=400).stdout.splitlines()[-1]
-    ).values()
-    (run,) = (tmp_path / "runs").iterdir()
-    assert child["macs"] <= 0.6 * parent["macs"] and zeros(run / "model.ckpt") >= 0.4
-    assert len(torch.load(run / "checkpoints/last.ckpt")["classes"]) == 14 and (run / "report.html").exists()
 
 
 @pytest.mark.parametrize(
@@ -122,3 +95,63 @@ def test_methods_that_need_the_task_loss_or_a_profile(facekit, att, method):
     quick = ["trainer.max_epochs=1", "finetune.epochs=0", "recover.steps=1", "cut.multiple=2", "cut.steps=1"]
     parent, child = facekit("train", f"data.root={att}", *TINY, *quick, *method, "--json").json.values()
     assert child["macs"] < 0.9 * parent["macs"] and child["calibration"] != parent["calibration"]
+
+
+@pytest.mark.parametrize("count", [33, 10])
+def test_odd_sizes_train_and_any_labels_become_classes(facekit, att, tmp_path, count):
+    files = sorted(att.glob("s[1-6]/*"))[:count]
+    (tmp_path / "list.txt").write_text("".join(f"{x} {(1, 7, 900)[i % 3]}\n" for i, x in enumerate(files)))
+    settings = ["data.list=list.txt", f"eval.images={att}", "batch_size=32", "out=run"]
+    assert facekit("train", "data.root=.", *TINY, *settings).status == 0
+    checkpoint = torch.load("run/checkpoints/last.ckpt")
+    assert checkpoint["classes"] == ["1", "7", "900"] and checkpoint["global_step"] == 2
+    assert ModelFile.open("run/model.onnx").card.calibration.impostor_pairs == 120 * 114 // 2
+
+
+def test_a_person_on_both_sides_is_reported(facekit, att):
+    outcome = facekit("train", f"data.root={att}", f"eval.images={att}", "head.scale=0")
+    assert "20 people are in both" in outcome.err
+
+
+def test_a_lasting_nan_stops_the_run_and_keeps_the_last_good_checkpoint(facekit, att, monkeypatch):
+    loss = RecognitionModule.loss
+    monkeypatch.setattr(RecognitionModule, "loss", lambda x, batch: loss(x, batch) / (x.current_epoch == 0))
+    outcome = facekit("train", f"data.root={att}", *TINY, "out=run")
+    assert outcome.status == 2 and "diverged" in outcome.err.splitlines()[-1]
+    checkpoint = torch.load("run/checkpoints/last.ckpt")
+    assert checkpoint["epoch"] == 0 and all(x.isfinite().all() for x in checkpoint["state_dict"].values())
+
+
+def test_insightface_s_folder_trains_and_its_sets_are_logged(facekit, att, shared, write_records, tmp_path):
+    photos = [(int(file.parent.name[1:]), file.read_bytes()) for file in sorted(att.glob("*/*"))]
+    ranges = [([start, start + 6], b"") for start in range(1, 121, 6)]
+    write_records(tmp_path / "set/train.rec", [([121, 141], b""), *photos, *ranges])
+    shutil.copy(shared / "data/formats/small_lfw.bin", "set/lfw.bin")
+    outcome = facekit("train", "data.root=set", *TINY, "optimizer=sgd", "out=run", "--json")
+    assert "84 photos of 14 people" in outcome.err and "val/lfw/accuracy" in outcome.json["training"]
+    assert "val/lfw/accuracy" in (tmp_path / "run/metrics.csv").read_text()
+    assert len(EventAccumulator("run/tensorboard").Reload().Scalars("train/loss")) == 2
+
+
+@pytest.mark.parametrize("recipe", sorted(file.stem for file in (config_folder() / "experiment").iterdir()))
+def test_every_recipe_builds(recipe):
+    config = compose("train", [f"experiment={recipe}"])
+    assert recipe_of(config).optimizer([("weight", torch.zeros(2, 2, requires_grad=True))]).defaults["lr"] > 0
+    assert not config.head or build(config.head, classes=3, embedding_size=8).scale > 1
+
+
+def test_soap_goes_on_from_its_state_as_if_unbroken():
+    def steps(model, optimizer, count):
+        for _ in range(count):
+            optimizer.zero_grad()
+            optimizer.step(lambda: model(torch.eye(4)).sin().sum().backward())
+
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(torch.nn.Linear(4, 6), torch.nn.PReLU(6))
+    optimizer = Soap(model.named_parameters())
+    steps(model, optimizer, 4)
+    twin = copy.deepcopy(model)
+    resumed = Soap(twin.named_parameters())
+    resumed.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+    steps(model, optimizer, 4), steps(twin, resumed, 4)
+    assert twin[0].weight.equal(model[0].weight) and twin[1].weight.equal(model[1].weight)

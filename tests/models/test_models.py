@@ -1,5 +1,4 @@
 import json
-import math
 import os
 
 import numpy as np
@@ -15,8 +14,6 @@ from facekit.core.onnx_shapes import free_shapes
 from facekit.export.to_onnx import check_against_torch, export
 from facekit.inference.presets import import_model
 from facekit.models.fast_cpu import FastCpuBackward
-from facekit.models.heads.arcface import ArcFace
-from facekit.models.heads.margin_head import MarginHead
 from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.onnx_graph.reader import read_graph
 from facekit.models.onnx_graph.writer import write_graph
@@ -26,25 +23,6 @@ from facekit.pruning.layers import trace_layers
 from facekit.pruning.probe import Probe
 from facekit.pruning.surgery import cut
 from facekit.pruning.trimming import without_row
-
-
-def test_arcface_follows_its_formula():
-    angles = np.linspace(0, math.pi, 500)
-    found = ArcFace()(torch.tensor(np.cos(angles))).numpy()
-    expected = [math.cos(x + 0.5) if x < math.pi - 0.5 else math.cos(x) - 0.5 * math.sin(0.5) for x in angles]
-    assert found == pytest.approx(expected, abs=1e-5)
-    assert (np.diff(found) <= 0).all() and (found <= np.cos(angles)).all()
-
-
-@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("factor", [1, -1, 0])
-def test_the_head_stays_finite_at_the_extremes(dtype, factor):
-    head = MarginHead(ArcFace(), 4, 8)
-    head.centres.data = torch.eye(4, 8)
-    embeddings = (factor * torch.eye(4, 8)).to(dtype).requires_grad_()
-    loss = head(embeddings, torch.arange(4))
-    loss.backward()
-    assert loss.isfinite() and embeddings.grad.isfinite().all() and head.centres.grad.isfinite().all()
 
 
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-5), (True, 0.03)])

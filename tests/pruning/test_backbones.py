@@ -11,7 +11,7 @@ from facekit import FacekitError
 from facekit.core.onnx_shapes import count_macs
 from facekit.export.to_onnx import export
 from facekit.jobs.configuration import compose
-from facekit.jobs.train import network_of
+from facekit.jobs.settings import network_of
 from facekit.network import Network
 from facekit.pruning.budget import Budget
 from facekit.pruning.criteria.magnitude import Magnitude

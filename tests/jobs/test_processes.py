@@ -1,0 +1,138 @@
+"""Training as real processes: several at once, killed and resumed."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+
+import pytest
+import torch
+
+from facekit.network import Network
+
+FACEKIT = shutil.which("facekit", path=os.path.dirname(sys.executable))
+TINY = ["backbone.width=0.25", "backbone.blocks=[1,1,1,1]", "backbone.input_size=[32,32]", "batch_size=12"]
+# Everything that holds state: AdaFace's statistics, sampled centres, a mask and momentum.
+STATEFUL = ["head=adaface", "head.sample_rate=0.7", "pruning=dynamic_mask", "trainer.accumulate_grad_batches=2"]
+MEDDLING = """
+import os, signal, sys, torch
+from facekit.cli.main import main
+from facekit.training.recognition import RecognitionModule
+step = RecognitionModule.training_step
+def watched(self, batch, index):
+    if (self.current_epoch, index) == (2, 0):
+        head = self.head
+        momentum = self.trainer.optimizers[0].state[head.centres]["exp_avg"]
+        torch.save((head.centres.data, momentum, self.backbone.state_dict()), f"{os.environ['NOTE']}{self.global_rank}")
+    if (self.current_epoch, index) == (2, 1) and os.environ["NOTE"] == "killed":
+        os.kill(os.getpid(), signal.SIGKILL)
+    return step(self, batch, index)
+RecognitionModule.training_step = watched
+sys.exit(main())
+"""
+
+
+@pytest.fixture
+def train(att, tmp_path):
+    return ["train", f"data.root={att}", "data.holdout=0.3", "trainer.accelerator=cpu", *TINY]
+
+
+def run(command, folder, **variables):
+    return subprocess.run(command, cwd=folder, env=os.environ | variables, stdout=subprocess.PIPE, timeout=400)
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return str(server.getsockname()[1])
+
+
+def same(a, b):
+    if isinstance(a, dict):
+        return a.keys() == b.keys() and all(same(a[key], b[key]) for key in a)
+    return a.equal(b) if isinstance(a, torch.Tensor) else a == b
+
+
+def test_a_killed_run_resumes_to_the_same_weights(train, facekit, tmp_path):
+    settings = [*train, *STATEFUL, "trainer.max_epochs=4", "data.workers=1"]
+    (tmp_path / "meddling.py").write_text(MEDDLING)
+    threads = str(torch.get_num_threads())
+    killed = run([sys.executable, "meddling.py", *settings, "out=b"], tmp_path, NOTE="killed", OMP_NUM_THREADS=threads)
+    assert killed.returncode == -9
+    resumed = facekit(*settings, "out=b", "resume=auto")
+    assert "Epoch 3" in resumed.err and "Epoch 2" not in resumed.err
+    assert facekit(*settings, "out=a").status == 0
+    a, b = (torch.load(tmp_path / name / "checkpoints/last.ckpt") for name in "ab")
+    assert a["state_dict"]["head.margin.std"] != 100 and same(a["state_dict"], b["state_dict"])
+    assert same(a["optimizer_states"][0], b["optimizer_states"][0])
+    assert (tmp_path / "b/metrics.1.csv").exists()
+
+
+def test_two_processes_resume_on_one_and_on_three(train, tmp_path):
+    (tmp_path / "meddling.py").write_text(MEDDLING)
+    command = [sys.executable, "meddling.py", *train, *STATEFUL, "trainer.max_epochs=3"]
+    assert run([*command, "trainer.devices=2", "out=two", "trainer.max_epochs=2"], tmp_path).returncode == 0
+    saved = torch.load(tmp_path / "two/checkpoints/last.ckpt")
+    momentum = list(saved["optimizer_states"][0]["state"].values())[-1]["exp_avg"]
+    assert momentum.shape == (14, 128) and momentum[:7].any() and momentum[7:].any()
+    for count in (1, 3):
+        resume = ["resume=two/checkpoints/last.ckpt", f"trainer.devices={count}", f"out=on{count}"]
+        assert run([*command, *resume], tmp_path, NOTE=f"note{count}-").returncode == 0
+        centres, moments, weights = zip(*(torch.load(tmp_path / f"note{count}-{x}") for x in range(count)), strict=True)
+        assert torch.cat(centres).equal(saved["state_dict"]["head.centres"]) and torch.cat(moments).equal(momentum)
+        assert all(same(weights[0], others) for others in weights[1:])
+
+
+OWN_HEAD = """
+import torch
+from facekit.models.heads.margin_head import MarginHead
+from facekit.training.mask_callback import MaskCallback
+class Head(MarginHead):
+    pass
+def note(self, trainer, module):
+    torch.save(dict(module.backbone.named_parameters()), f"weights{trainer.global_rank}")
+MaskCallback.on_train_end = note
+"""
+
+
+def test_two_processes_mask_and_cut_alike_and_export_once(train, att, tmp_path):
+    rows = [f"{file.relative_to(att)},{900 * int(file.parent.name[1:])}\r\n" for file in sorted(att.glob("*/*"))]
+    (tmp_path / "list.csv").write_text("".join(rows))
+    (tmp_path / "own_head.py").write_text(OWN_HEAD)
+    (tmp_path / "mine/head").mkdir(parents=True)
+    (tmp_path / "mine/head/own.yaml").write_text("defaults: [arcface, _self_]\n_target_: own_head.Head\n")
+    cut = ["pruning=[dynamic_mask,gradient_count]", "budget.macs=0.6", "cut.multiple=4", "recover.steps=2"]
+    settings = ["trainer.devices=2", "trainer.max_epochs=2", "finetune.epochs=1", "head=own", "--config-dir", "mine"]
+    outcome = run([FACEKIT, *train, "data.list=list.csv", *cut, *settings, "--json"], tmp_path)
+    parent, child = json.loads(outcome.stdout.splitlines()[-1]).values()
+    (folder,) = (tmp_path / "runs").iterdir()
+    weight = Network.load(folder / "model.ckpt").module.blocks[3].expand[0].weight
+    assert child["macs"] <= 0.6 * parent["macs"] and (weight == 0).float().mean() >= 0.4
+    assert same(torch.load(tmp_path / "weights0"), torch.load(tmp_path / "weights1"))
+    assert len(torch.load(folder / "checkpoints/last.ckpt")["classes"]) == 14 and (folder / "report.html").exists()
+
+
+@pytest.mark.parametrize("launcher", ["torchrun", "slurm"])
+def test_a_launcher_s_processes_make_one_run(train, facekit, tmp_path, launcher):
+    # 30 validation photos at 4 a batch do not divide evenly.
+    settings = [*train, "data.holdout=0.25", "batch_size=4", "minutes=0.02", "trainer.precision=32-true"]
+    if launcher == "torchrun":
+        start = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
+        assert run([sys.executable, *start, "-m", "facekit", *settings], tmp_path).returncode == 0
+    else:
+        job = {"SLURM_NTASKS": "2", "SLURM_NTASKS_PER_NODE": "1", "SLURM_NNODES": "2", "SLURM_LOCALID": "0"}
+        job |= {"SLURM_JOB_NAME": "faces", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), **os.environ}
+        machines = [
+            subprocess.Popen([FACEKIT, *settings], cwd=tmp_path, env=job | {"SLURM_PROCID": x, "SLURM_NODEID": x})
+            for x in "01"
+        ]
+        assert [machine.wait(400) for machine in machines] == [0, 0]
+    (folder,) = (tmp_path / "runs").iterdir()
+    checkpoint = torch.load(folder / "checkpoints/last.ckpt")
+    assert checkpoint["global_step"] <= 11 * (checkpoint["epoch"] + 1) and checkpoint["seconds"] >= 1.2
+    # Validation saw every photo once, as one process does.
+    alone = facekit(*settings, f"resume={folder}/checkpoints/last.ckpt", "trainer.max_epochs=1000", "--json")
+    assert alone.json["training"]["val/eer"] == pytest.approx(
+        json.loads((folder / "metrics.json").read_text())["training"]["val/eer"], abs=0.01
+    )
