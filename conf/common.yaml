@@ -5,6 +5,8 @@ seed: 0
 eval:
   pairs: null
   images: null
+  # For a detector: a label file, whose photos are under `images`.
+  labels: null
 
 layers:
   indices: []

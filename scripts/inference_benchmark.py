@@ -20,11 +20,12 @@ import numpy as np
 import wider
 
 import facekit
+from facekit.core.cache import cpu_name
 from facekit.core.image import Photo
 from facekit.core.parallel import usable_cores
+from facekit.core.scenes import read_scenes
 from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.verification import Evaluation
-from facekit.inference.cache import cpu_name
 from facekit.inference.presets import import_model
 from facekit.inference.subject import most_prominent
 
@@ -142,8 +143,8 @@ if __name__ == "__main__":
         ):
             import_model(options.data / "models" / file, preset).save(work / f"{name}.onnx")
         (work / "int8.onnx").write_bytes(options.int8.read_bytes())
-        boxes = wider.read_boxes(options.data / "wider/wider_face_val_bbx_gt.txt")
-        scenes = {str(options.data / "wider/images" / name): rows for name, rows in boxes.items()}
+        labelled = read_scenes(options.data / "wider/wider_face_val_bbx_gt.txt")
+        scenes = {scene.path: scene.boxes[scene.counts] for scene in labelled}
         sets = [scenes, enlarged(scenes, work)]
         print(f"{cpu_name()}, {usable_cores()} threads. Milliseconds a photo: one at a time / by the folder.\n")
         print("| Tool | LFW | Faces; accuracy | WIDER | Faces; recall | 12 MP | Faces; recall |\n" + "|---" * 7 + "|")

@@ -1,5 +1,6 @@
 import itertools
 import json
+import logging
 import os
 import struct
 from dataclasses import dataclass
@@ -154,7 +155,9 @@ def facekit(capfd, tmp_path, monkeypatch):
         capfd.readouterr()
         return Outcome(main([str(argument) for argument in arguments]), *capfd.readouterr())
 
-    return run
+    yield run
+    # Its stream closes with this test.
+    logging.getLogger("facekit").handlers.clear()
 
 
 @pytest.fixture
@@ -189,3 +192,13 @@ def write_records():
         return path
 
     return write
+
+
+@pytest.fixture(scope="session")
+def outcome():
+    return Outcome
+
+
+@pytest.fixture(scope="session")
+def wider(shared):
+    return shared / "data/wider"

@@ -11,3 +11,6 @@ labelled: true
 holdout: 0.1
 augment: standard
 workers: null
+# For a detector: the side of the windows that it learns from, and how many a photo gives in an epoch.
+window: 256
+windows_a_photo: 4

@@ -1,10 +1,12 @@
 # @package _global_
-# arcface_torch's recipe for its tiny ViT, without the masking of patches.
+# arcface_torch's recipe for its tiny ViT, for 8 GPUs.
 defaults:
   - override /backbone: vit
   - override /head: cosface
 
-batch_size: 256
+batch_size: 512
+backbone:
+  drop_path: 0.05
 data:
   augment: flip
 head:

@@ -14,13 +14,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from facekit.core.card import RECOGNITION, ModelCard
+from facekit.core.card import DETECTION, ModelCard
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.files import PathLike, atomic_path
 from facekit.inference.model_file import ModelFile
 from facekit.inference.tuning import sample_pixels
 from facekit.models import backbones
 from facekit.models.arcface_torch import read_backbone
+from facekit.models.detectors.predictions import TRAINABLE
 from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.onnx_graph.reader import read_graph
 from facekit.pruning.probe import evaluating
@@ -43,6 +44,10 @@ class Network:
     def from_onnx(cls, model: ModelFile) -> Self:
         if model.card.quantised:
             raise FacekitError(f"{model.source}: is quantised; start from the file that it was made from")
+        if model.card.task == DETECTION and model.card.family not in TRAINABLE:
+            raise FacekitError(
+                f"{model.source}: detectors of the {model.card.family} family cannot be trained or pruned"
+            )
         size = model.card.input_size or (64, 64)
         try:
             arguments, state = read_graph(model.parse(), (1, 3, *size))
@@ -50,7 +55,7 @@ class Network:
             module.load_state_dict(state)
             # With gradients on, so that an operator that would block them shows now.
             with torch.enable_grad():
-                module.eval()(torch.zeros(2 if model.card.input_size else 1, 3, *size))
+                module.eval()(torch.zeros(2, 3, *size))
         except NotImplementedError as error:
             raise FacekitError(
                 f"{model.source}: cannot be trained or pruned: torch has no match for {error}"
@@ -61,10 +66,10 @@ class Network:
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """From a checkpoint, or from a recogniser's ONNX file."""
+        """From a checkpoint, or from anything that names an ONNX model."""
         # Checkpoints are zip files, and the name is only a hint.
         if not zipfile.is_zipfile(path) and not str(path).lower().endswith((".ckpt", ".pt", ".pth")):
-            return cls.from_onnx(ModelFile.open(path, RECOGNITION))
+            return cls.from_onnx(ModelFile.open(path))
         checkpoint = read_checkpoint(path)
         try:
             if RECORD_KEY not in checkpoint:
@@ -108,8 +113,7 @@ class Network:
             return self.module(self.example)[0].numel()
 
     def child(self, module: nn.Module, name: str) -> Self:
-        """The terms and training data carry over. The threshold does not."""
-        return replace(self, module=module, card=replace(self.card, name=name, parent=self.card.name, calibration=None))
+        return replace(self, module=module, card=self.card.child(name))
 
     def inputs(self, crops: np.ndarray | Tensor) -> Tensor:
         """From uint8 RGB [batch, height, width, 3] to what the module takes, on its device."""

@@ -4,9 +4,9 @@ import onnx
 import pytest
 
 from facekit import FacekitError, Pipeline
+from facekit.core.cache import cache_folder
 from facekit.core.image import read_image
 from facekit.inference import tuning
-from facekit.inference.cache import cache_folder
 from facekit.inference.model_file import ModelFile
 from facekit.inference.quantisation import quantise
 from facekit.inference.runtimes.onnxruntime import has_cuda

@@ -25,7 +25,7 @@ def removed_by(criterion, weight, images=None, loss=None, evaluate=None):
     model = nn.Sequential(nn.Conv2d(channels, filters, kernel, bias=False), nn.Conv2d(filters, 1, 1)).double()
     model[0].weight.data, model[1].weight.data = weight, torch.arange(filters).double().view(1, -1, 1, 1)
     images = torch.randn(2, channels, *kernel).double() if images is None else images
-    probe = Probe([(images, None)], loss, evaluate, None, signal=lambda output: output.flatten(1))
+    probe = Probe([(images, None)], loss, evaluate, None, signal=lambda output, _: output.flatten(1))
     device = Device(lambda: Profile("", "", {"0": 1.0, "1": 0.0}, 0.0))
     pruned = Pruner(criterion, recovery=Recovery(0), multiple=1, refit=False).prune(model, probe, device)
     return sorted(set(range(filters)) - set(pruned.model[1].weight.flatten().int().tolist()))

@@ -9,6 +9,7 @@ from facekit.core.card import RECOGNITION
 from facekit.core.errors import FacekitError
 from facekit.core.files import check_model_target
 from facekit.inference.model_file import ModelFile
+from facekit.inference.naming import is_path
 
 
 def demo(options: Namespace) -> None:
@@ -39,6 +40,8 @@ def export(options: Namespace) -> None:
     if options.int8 != bool(options.images):
         raise FacekitError("--int8 and --images DIR go together")
     model = _exported(options.source, Path(options.out).stem, options.int8)
+    if options.int8 and model.card.task != RECOGNITION:
+        raise FacekitError(f"{options.source}: is a detector; only recognisers are quantised")
     if options.int8:
         from facekit.jobs import quantise
 
@@ -57,12 +60,12 @@ def export(options: Namespace) -> None:
 
 
 def _exported(source: str, name: str, keep_name: bool) -> ModelFile:
-    if source.lower().endswith(".onnx"):
-        return ModelFile.open(source, RECOGNITION)
     if source == "mtcnn":
         from facekit.export.mtcnn import export_mtcnn
 
         return export_mtcnn()
+    if source.lower().endswith(".onnx") or not is_path(source):
+        return ModelFile.open(source)
     from facekit.export.to_onnx import export
     from facekit.network import Network
 
@@ -80,6 +83,6 @@ def import_file(options: Namespace) -> None:
 
 
 def _written(model: ModelFile, out: str) -> str:
-    if model.card.task == RECOGNITION and model.card.calibration is None:
+    if model.card.task == RECOGNITION and not (model.card.calibration or model.card.published_threshold):
         return f"Wrote {out}. It has no threshold yet: run `facekit calibrate --model {out} --images DIR`"
     return f"Wrote {out}"

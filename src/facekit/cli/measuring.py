@@ -5,14 +5,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from facekit.cli.shared import pipeline_of, show
+from facekit.core.errors import FacekitError
 from facekit.core.files import check_writable
-from facekit.evaluation import verification
+from facekit.core.scenes import read_scenes
+from facekit.evaluation import detection, verification
 from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.table import Table
 from facekit.inference.model_file import ModelFile
+from facekit.inference.naming import is_path
 
 
 def evaluate(options: Namespace) -> None:
+    if options.labels:
+        return _evaluate_detector(options)
     if options.report:
         check_writable(options.report)
     pipelines = [pipeline_of(options, model) for model in options.model or [None]]
@@ -38,16 +43,31 @@ def evaluate(options: Namespace) -> None:
     show(options, facts[0] if len(facts) == 1 else {"models": facts}, f"{Table.of(facts)}\n\n{note}")
 
 
+def _evaluate_detector(options: Namespace) -> None:
+    if options.model or options.pairs or options.report or options.aligned or options.flip:
+        raise FacekitError("--labels scores the model in --detector; --model, --pairs and the rest are for recognisers")
+    scenes = read_scenes(options.labels, options.images)
+    levels = detection.by_difficulty(scenes, options.lists or detection.lists_beside(options.labels, scenes))
+    options.min_score = options.min_score or detection.LEAST_SCORE
+    pipeline = pipeline_of(options)
+    facts = detection.score_detections(detection.all_detections(pipeline, scenes), scenes, levels)
+    facts = {"model": pipeline.detector.model.card.name, **facts}
+    show(options, facts, f"{Table.of([facts])}\n\n{facts['faces']:,} faces in {facts['images']:,} photos.")
+
+
 def calibrate(options: Namespace) -> None:
     pipeline = pipeline_of(options)
     model = pipeline.embedder.model
-    check_writable(model.source)
+    if not options.out and not is_path(model.source):
+        raise FacekitError(f"{model.source}: is not a file of yours; give --out FILE.onnx for a calibrated copy")
+    out = options.out or model.source
+    check_writable(out)
     result = verification.evaluate(pipeline, read_protocol(None, options.images), options.aligned)
     calibration = result.calibrate(options.far)
-    model.with_card(calibration=calibration).save(model.source)
+    model.with_card(calibration=calibration).save(out)
     tar = result.scores.tar_at(calibration.far)
     text = (
-        f"Stored the threshold {calibration.threshold:.3f} in {model.source}. Among these "
+        f"Stored the threshold {calibration.threshold:.3f} in {out}. Among these "
         f"{calibration.people:,} people it accepts {calibration.far:g} of different-person pairs "
         f"and {tar:.1%} of same-person pairs."
     )

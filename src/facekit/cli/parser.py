@@ -21,11 +21,11 @@ def _compute(parser: argparse.ArgumentParser) -> None:
 
 
 def _model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", help="the recogniser's file; default: $FACEKIT_MODEL")
+    parser.add_argument("--model", help="a file, a zoo name or hf:owner/repo; default: $FACEKIT_MODEL, else sface")
 
 
 def _detector(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--detector", metavar="MODEL", help="the detector's file; default: $FACEKIT_DETECTOR")
+    parser.add_argument("--detector", metavar="MODEL", help="default: $FACEKIT_DETECTOR, else yunet")
     parser.add_argument("--min-score", type=float, metavar="S", help="the least detection score, from 0 to 1")
     parser.add_argument(
         "--quick", action="store_true", help="look no closer than 640 pixels across, which misses tiny faces"
@@ -69,6 +69,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_making(commands)
     _add_recognising(commands)
     _add_measuring(commands)
+    _add_zoo(commands)
     return parser
 
 
@@ -82,13 +83,13 @@ def _add_making(commands: "argparse._SubParsersAction[_Parser]") -> None:
     prepare.add_argument("out", metavar="OUT")
 
     # Hydra parses these two.
-    _command(commands, "train", "", "train a recogniser: data.root=DIR [backbone=NAME] [pruning=NAME]")
-    _command(commands, "prune", "", "make a model smaller: model=FILE data.root=DIR out=FILE.onnx")
+    _command(commands, "train", "", "train a recogniser or a detector: data.root=DIR [backbone=NAME] [pruning=NAME]")
+    _command(commands, "prune", "", "make a model smaller: model=MODEL data.root=DIR out=FILE.onnx")
 
     export = _command(
         commands, "export", "making:export", "write one ONNX file with its card", _detector, _aligned, _json
     )
-    export.add_argument("source", metavar="CHECKPOINT", help="a checkpoint, `mtcnn` or, with --int8, an ONNX file")
+    export.add_argument("source", metavar="CHECKPOINT", help="a checkpoint, `mtcnn` or, with --int8, a model")
     export.add_argument("--out", required=True, metavar="FILE.onnx")
     export.add_argument("--int8", action="store_true", help="quantise, using --images")
     export.add_argument("--images", metavar="DIR", help="faces to measure ranges, agreement and a threshold on")
@@ -178,6 +179,10 @@ def _add_measuring(commands: "argparse._SubParsersAction[_Parser]") -> None:
     evaluate.add_argument("--model", action="extend", nargs="+", help="one recogniser, or several to compare")
     evaluate.add_argument("--pairs", metavar="FILE", help="LFW's pairs.txt, a .bin set, or rows of a, b, same")
     evaluate.add_argument("--images", metavar="DIR", help="where the pairs' photos are, or a folder for each person")
+    evaluate.add_argument("--labels", metavar="FILE", help="score the detector on WIDER's or RetinaFace's labels")
+    evaluate.add_argument(
+        "--lists", metavar="DIR", help="WIDER's wider_easy_val.mat and so on; default: beside --labels"
+    )
     evaluate.add_argument("--flip", action="store_true", help="add each mirror image's embedding")
     evaluate.add_argument("--report", metavar="FILE.html", help="write a page with curves and the worst mistakes")
 
@@ -201,6 +206,8 @@ def _add_measuring(commands: "argparse._SubParsersAction[_Parser]") -> None:
         "--far", type=float, help="false-accept rate; default: 1e-4, or the lowest that the photos support"
     )
 
+    calibrate.add_argument("--out", metavar="FILE.onnx", help="default: the model's own file")
+
     bench = _command(
         commands,
         "bench",
@@ -211,3 +218,20 @@ def _add_measuring(commands: "argparse._SubParsersAction[_Parser]") -> None:
         _json,
     )
     bench.add_argument("--profile", metavar="FILE", help="write each layer's time, for `prune profile=FILE`")
+
+
+def _add_zoo(commands: "argparse._SubParsersAction[_Parser]") -> None:
+    actions = _command(commands, "zoo", "", "list, download and publish models").add_subparsers(
+        required=True, metavar="ACTION", parser_class=_Parser
+    )
+    _command(actions, "list", "zoo:list_models", "list the models, with their terms", _json)
+    info = _command(actions, "info", "zoo:info", "describe a model", _json)
+    pull = _command(actions, "pull", "zoo:pull", "download a model, or its newest version", _json)
+    push = _command(actions, "push", "zoo:push", "publish a model with a page that describes it", _json)
+    for action in (info, pull, push):
+        action.add_argument("model", metavar="MODEL", help="a zoo name, hf:owner/repo or a file")
+    pull.add_argument("--out", metavar="FILE.onnx", help="also write it here, with its card")
+    push.add_argument("target", metavar="TARGET", help="hf:owner/repo, or a folder for FACEKIT_ZOO")
+    push.add_argument("--name", help="its name in a folder's catalogue; default: the one in its card")
+    push.add_argument("--public", action="store_true", help="allow a public repository; a new one is else private")
+    push.add_argument("--replace", action="store_true", help="overwrite a model that is already there")

@@ -2,7 +2,8 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
+import os
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from facekit.core.errors import FacekitError
@@ -70,6 +71,8 @@ class ModelCard:
     alignment: str | None = "five_point"
     quantised: bool = False
     calibration: Calibration | None = None
+    # What the makers of this very model accept at. It comes with no false-accept rate.
+    published_threshold: float | None = None
     licence: str = "unknown"
     training_data: str = "unknown"
     parent: str | None = None
@@ -82,6 +85,10 @@ class ModelCard:
             raise ValueError(f"unknown colour order {self.colour!r}")
         if not (math.isfinite(self.mean) and 0 < self.std < math.inf):
             raise ValueError("mean and std must be finite, and std above 0")
+        if self.published_threshold is not None and not 0 < self.published_threshold < 1:
+            raise ValueError("the published threshold is out of range")
+        if not all(isinstance(text, str) for text in (self.name, self.licence, self.training_data, self.parent or "")):
+            raise ValueError("a name, a licence or the training data is not text")
         if self.task == RECOGNITION:
             height, width = self.crop_size
             if not all(isinstance(side, int) and 0 < side <= MAX_INPUT_SIDE for side in (height, width)):
@@ -95,12 +102,23 @@ class ModelCard:
             raise ValueError("a recogniser needs an input size")
         return self.input_size
 
-    def require_calibration(self, source: object) -> Calibration:
+    def child(self, name: str) -> "ModelCard":
+        """The terms and training data carry over to changed weights. Thresholds do not."""
+        return replace(self, name=name, parent=self.name, calibration=None, published_threshold=None)
+
+    def require_calibration(self, source: str) -> Calibration:
         if self.calibration is None:
+            lack = "no threshold" + " for a known false-accept rate" * bool(self.published_threshold)
+            out = "" if os.path.isfile(source) else " --out FILE.onnx"
             raise FacekitError(
-                f"{source}: has no threshold; measure one with `facekit calibrate --model {source} --images DIR`"
+                f"{source}: has {lack}; measure one with `facekit calibrate --model {source} --images DIR{out}`"
             )
         return self.calibration
+
+    def require_threshold(self, source: str) -> float:
+        if self.calibration is None and self.published_threshold:
+            return self.published_threshold
+        return self.require_calibration(source).threshold
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))

@@ -19,16 +19,22 @@ _SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES))
 _SPACED_FIELD = re.compile(rf'"[^"]*"|\S.*?(?:{_SUFFIX})(?=\s|$)|\S.*', re.IGNORECASE)
 
 
-def read_rows(path: PathLike) -> list[Row]:
-    """Each line's number and its fields. Empty rows and `#` comments are dropped."""
+def read_text(path: PathLike) -> str:
     try:
         text = read_bytes(path, MAX_TABLE_BYTES).decode("utf-8-sig")
     except UnicodeDecodeError as error:
         raise FacekitError(f"{path}: not UTF-8 text; save it as UTF-8") from error
     if "\0" in text:
         raise FacekitError(f"{path}: not UTF-8 text; save it as UTF-8")
+    return text
+
+
+def read_rows(path: PathLike) -> list[Row]:
+    """Each line's number and its fields. Empty rows and `#` comments are dropped."""
     lines = [
-        (number, line) for number, line in enumerate(text.splitlines(), 1) if line.strip() and not line.startswith("#")
+        (number, line)
+        for number, line in enumerate(read_text(path).splitlines(), 1)
+        if line.strip() and not line.startswith("#")
     ]
     # A separator is in nearly every line; one that is in a few is part of a name or a title.
     sample = [line for _, line in lines[-200:]]

@@ -53,8 +53,8 @@ class Loading:
             **self._settings(),
         )
 
-    def validation(self, dataset: Any) -> DataLoader[Any]:
-        return DataLoader(dataset, self.batch_size, **self._settings())
+    def validation(self, dataset: Any, collate: Any = None) -> DataLoader[Any]:
+        return DataLoader(dataset, self.batch_size, collate_fn=collate, **self._settings())
 
     def _settings(self) -> dict[str, Any]:
         return {

@@ -1,7 +1,7 @@
 """A child against its parent: what a prune or a quantisation cost, and a threshold of the child's own."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -26,6 +26,8 @@ class Comparison:
     facts: list[dict[str, Any]]
     results: list[Evaluation]
     notes: list[str]
+    # Rows of captions and JPEG files.
+    pictures: Sequence[Sequence[tuple[str, bytes]]] = ()
 
     def __str__(self) -> str:
         return "\n".join([str(Table.of(self.facts)), "", *self.notes])
@@ -36,22 +38,33 @@ class Comparison:
     def worse(self) -> str:
         """Each figure on which the child is behind, in words. Empty if there is none."""
         before, after = self.facts
-        figures = {"accuracy": ("accuracy", 1), "eer": ("equal error rate", -1)}
+        figures = [
+            ("accuracy", 1, before.get("accuracy"), after.get("accuracy")),
+            ("equal error rate", -1, before.get("eer"), after.get("eer")),
+            *((f"AP on {level} faces", 1, before["ap"][level], x) for level, x in after.get("ap", {}).items()),
+        ]
         return ", ".join(
-            f"{label} {before[key]:.2%} to {after[key]:.2%}"
-            for key, (label, sign) in figures.items()
-            if key in after and sign * after[key] < sign * before[key]
+            f"{label} {a:.2%} to {b:.2%}"
+            for label, sign, a, b in figures
+            if a is not None and b is not None and sign * b < sign * a
         )
 
     def write(self, page: PathLike, widths: Mapping[str, tuple[int, int]] | None = None) -> None:
         """The page, and the same figures as JSON beside it."""
         from facekit.evaluation.report import write_report
 
-        thresholds = [facts["calibration"] and facts["calibration"]["threshold"] for facts in self.facts]
+        thresholds = [facts.get("calibration") and facts["calibration"]["threshold"] for facts in self.facts]
         title = f"{self.facts[1]['model']} against {self.facts[0]['model']}"
-        write_report(page, title, Table.of(self.facts), self.results, self.notes, widths, thresholds)
+        write_report(page, title, Table.of(self.facts), self.results, self.notes, widths, thresholds, self.pictures)
         record = self.to_json() | {"channels": widths, "notes": self.notes}
         write_bytes(Path(page).with_suffix(".json"), json.dumps(record, indent=1).encode())
+
+
+def speed_note(before: dict[str, Any], after: dict[str, Any]) -> str:
+    return (
+        f"{after['model']} has {after['macs'] / before['macs']:.0%} of the MACs and runs "
+        f"{before['latency_ms'] / after['latency_ms']:.2f}x as fast on {after['cpu']}."
+    )
 
 
 def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Compute) -> Comparison:
@@ -73,11 +86,7 @@ def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Comput
             results.append(Evaluation(model.card.name, unseen, rows))
             facts[-1] |= results[-1].to_json()
     facts[1]["agreement"] = float(np.mean(np.sum(embeddings[0] * embeddings[1], axis=1)))
-    before, after = facts
-    notes = [
-        f"{after['model']} has {after['macs'] / before['macs']:.0%} of the MACs and runs "
-        f"{before['latency_ms'] / after['latency_ms']:.2f}x as fast on {after['cpu']}."
-    ]
+    notes = [speed_note(*facts)]
     if not results:
         notes.append(
             f"Accuracy was not measured: that takes labelled photos, several a person. "
@@ -93,7 +102,7 @@ def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Comput
                 "They give too few pairs to measure TAR at FAR 1e-4, which takes about 250 photos of known people."
             )
     if child.card.calibration is None:
-        notes.append(f"{after['model']} has no threshold, for want of labelled people: run `facekit calibrate` on it.")
+        notes.append(f"{child.card.name} has no threshold, for want of labelled people: run `facekit calibrate` on it.")
     return Comparison(facts, results, notes)
 
 

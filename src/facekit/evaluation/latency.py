@@ -4,8 +4,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from facekit.core.cache import cpu_name
 from facekit.core.onnx_shapes import count_macs, count_parameters
-from facekit.inference.cache import cpu_name
 from facekit.inference.engine import Compute
 from facekit.inference.model_file import ModelFile
 from facekit.inference.runtimes.base import Choice, open_session

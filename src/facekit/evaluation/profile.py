@@ -12,10 +12,10 @@ from typing import Self
 import numpy as np
 import onnx
 
+from facekit.core.cache import cpu_name
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike, read_bytes, write_bytes
 from facekit.core.onnx_shapes import layer_name
-from facekit.inference.cache import cpu_name
 from facekit.inference.engine import Compute
 from facekit.inference.model_file import ModelFile
 from facekit.inference.runtimes.base import Choice

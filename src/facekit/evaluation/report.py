@@ -25,6 +25,7 @@ def write_report(
     notes: Sequence[str] = (),
     widths: Mapping[str, tuple[int, int]] | None = None,
     thresholds: Sequence[float | None] = (),
+    pictures: Sequence[Sequence[tuple[str, bytes]]] = (),
 ) -> None:
     """`thresholds` are the models' own. Without one, the pictures use the threshold that is best on these pairs."""
     models = []
@@ -44,6 +45,7 @@ def write_report(
         table=table,
         notes=notes,
         models=models,
+        pictures=[[(caption, _url(jpeg, "jpeg")) for caption, jpeg in row] for row in pictures],
         roc=results and _url(plots.roc(results)),
         channels=widths and _url(plots.channels(widths)),
     )

@@ -7,15 +7,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from facekit.core.card import DETECTION, MAX_MODEL_BYTES, RECOGNITION, ModelCard
+from facekit.core.cache import cached
+from facekit.core.card import DETECTION, RECOGNITION, ModelCard
 from facekit.core.errors import FacekitError
-from facekit.core.files import PathLike, read_bytes, write_bytes
-from facekit.inference.cache import cached
+from facekit.core.files import PathLike, write_bytes
+from facekit.inference.naming import read_model
+from facekit.zoo.catalogue import DEFAULTS
 
 if TYPE_CHECKING:
     import onnx
 
-_SETTINGS = {RECOGNITION: ("recogniser", "model"), DETECTION: ("detector", "detector")}
+_SETTINGS = {RECOGNITION: ("recogniser", "FACEKIT_MODEL"), DETECTION: ("detector", "FACEKIT_DETECTOR")}
 
 
 class ModelFile:
@@ -25,14 +27,11 @@ class ModelFile:
 
     @classmethod
     def open(cls, model: "ModelSource | None", task: str | None = None) -> "ModelFile":
-        """With no model, the one that the task's environment variable names."""
-        noun, setting = _SETTINGS[task or RECOGNITION]
-        variable = f"FACEKIT_{setting.upper()}"
-        model = model or os.environ.get(variable)
-        if not model:
-            raise FacekitError(f"no {noun} chosen: give --{setting} FILE.onnx or set {variable}")
+        """A path, a zoo name or `hf:owner/repo`; by default, what the environment names, or else the zoo's choice."""
+        noun, variable = _SETTINGS[task or RECOGNITION]
+        model = model or os.environ.get(variable) or DEFAULTS[task or RECOGNITION]
         if not isinstance(model, ModelFile):
-            model = cls(read_bytes(model, MAX_MODEL_BYTES), os.fspath(model))
+            model = cls(read_model(model), os.fspath(model))
         if model.card.task != task and task:
             raise FacekitError(f"{model.source}: is a {model.card.task} model, not a {noun}")
         return model

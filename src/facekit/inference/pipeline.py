@@ -103,7 +103,7 @@ class Pipeline:
         """Whether two photos show the same person, at the model's calibrated threshold."""
         if threshold is None:
             model = self.embedder.model
-            threshold = model.card.require_calibration(model.source).threshold
+            threshold = model.card.require_threshold(model.source)
         (face_a, first), (face_b, second) = self.embed_subject(a, aligned), self.embed_subject(b, aligned)
         similarity = float(first @ second)
         return Verification(similarity >= threshold, similarity, threshold, (face_a, face_b))

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
-from onnx.reference import ReferenceEvaluator
 
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError
@@ -18,7 +17,7 @@ def prepare_graph(model: onnx.ModelProto, card: ModelCard, precision: str, sourc
     except ValueError as error:
         raise FacekitError(f"{source}: {error}") from error
     graph = model.graph
-    if precision != "int8":
+    if card.quantised and precision != "int8":
         _back_to_floats(graph)
     steps: list[tuple[str, float | None, dict[str, Any]]] = [
         ("Cast", None, {"to": onnx.TensorProto.FLOAT}),
@@ -40,6 +39,8 @@ def prepare_graph(model: onnx.ModelProto, card: ModelCard, precision: str, sourc
 
 def _back_to_floats(graph: onnx.GraphProto) -> None:
     """Undo any quantisation, for machines on which int8 is slow."""
+    from onnx.reference import ReferenceEvaluator
+
     stored = {tensor.name: tensor for tensor in graph.initializer}
     unquantised = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
     for node in graph.node:

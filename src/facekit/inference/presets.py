@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
+
+import onnx
 
 from facekit.core.card import DETECTION, RECOGNITION, ModelCard
 from facekit.core.errors import FacekitError, first_line
@@ -23,17 +26,21 @@ PRESETS = {
 
 
 def import_model(path: PathLike, preset: str, licence: str = "unknown", training_data: str = "unknown") -> ModelFile:
+    facts = {"name": Path(path).stem, "licence": licence, "training_data": training_data}
+    return with_preset(read_onnx(path), path, preset, **facts)
+
+
+def with_preset(model: onnx.ModelProto, path: PathLike, preset: str, **facts: Any) -> ModelFile:
     if preset not in PRESETS:
         raise FacekitError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
     card, outputs = PRESETS[preset]
-    model = read_onnx(path)
     if len(model.graph.output) != outputs:
         raise FacekitError(f"{path}: has {len(model.graph.output)} outputs, where a {preset} model has {outputs}")
     try:
         _, channels, height, width = dimensions(image_input(model))
         if channels != 3:
             raise ValueError("expected an input of shape [batch, 3, height, width]")
-        card = replace(card, name=Path(path).stem, licence=licence, training_data=training_data)
+        card = replace(card, **facts)
         if card.task == RECOGNITION:
             card = replace(card, input_size=(height or 112, width or 112))
             # InsightFace's MXNet models scale their input themselves.

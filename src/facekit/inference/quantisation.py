@@ -68,6 +68,4 @@ def quantise(model: ModelFile, crops: Sequence[str], name: str) -> ModelFile:
     finally:
         logging.disable(logging.NOTSET)
     del graph.graph.value_info[:]
-    return ModelFile.in_memory(
-        graph, replace(model.card, name=name, parent=model.card.name, quantised=True, calibration=None)
-    )
+    return ModelFile.in_memory(graph, replace(model.card.child(name), quantised=True))

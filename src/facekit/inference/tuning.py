@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 import cv2
 import numpy as np
 
+from facekit.core.cache import cpu_identity
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError, first_line
-from facekit.inference.cache import cpu_identity
 from facekit.inference.model_file import ModelFile
 from facekit.inference.runtimes.base import Choice, Session, open_session
 

@@ -37,6 +37,8 @@ class RecognitionTask:
     def __init__(self, config: DictConfig, network: Network, scratch: Path) -> None:
         check_share("data.holdout", config.data.holdout)
         check_choice("data.augment", config.data.augment, tuple(PRESETS))
+        if config.eval.labels:
+            raise FacekitError("eval.labels is for detectors; score a recogniser with eval.pairs or eval.images")
         self.config, self.network, self.size = config, network, network.card.crop_size
         photos = Photos.find(str(config.data.root), config.data.list)
         self.photos = photos if config.data.labelled else photos.unlabelled()
@@ -48,7 +50,11 @@ class RecognitionTask:
     def _split(self, apart: bool) -> Photos:
         """A cut is tuned on the validation people, so with `apart` the report gets yet others."""
         scoring, share = self.config.eval, self.config.data.holdout
-        given = self.cropper.protocol(scoring.pairs, scoring.images, self.photos) if any(scoring.values()) else None
+        given = (
+            self.cropper.protocol(scoring.pairs, scoring.images, self.photos)
+            if scoring.pairs or scoring.images
+            else None
+        )
         photos = self.cropper.usable(self.photos)
         if apart:
             photos, self.tuning, self.final = self.cropper.set_aside(photos, share, given)
@@ -73,7 +79,7 @@ class RecognitionTask:
         dimension = self.network.embedding_size
         if teacher and teacher.embedding_size != dimension:
             raise FacekitError(f"{config.teacher}: gives {teacher.embedding_size} values, and its student {dimension}")
-        log.info("Training on %s photos of %s people", f"{len(photos):,}", f"{len(photos.names) or 0:,}")
+        log.info("Training on %s photos of %s people", f"{len(photos):,}", f"{len(photos.names):,}")
         labelled = bool(config.head and photos.names)
         return RecognitionModule(
             self.network,

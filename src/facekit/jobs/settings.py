@@ -13,7 +13,7 @@ import hydra
 import torch
 from omegaconf import DictConfig, OmegaConf
 
-from facekit.core.card import ModelCard
+from facekit.core.card import DETECTION, RECOGNITION, ModelCard
 from facekit.core.errors import FacekitError, check_at_least, first_line
 from facekit.core.parallel import usable_cores
 from facekit.data.loaders import Loading
@@ -87,9 +87,16 @@ def network_of(config: DictConfig, name: str, start: Network | None = None, teac
         arguments: Any = OmegaConf.to_container(config.backbone, resolve=True)
         architecture = arguments.pop("_target_")
         # A student must speak its teacher's language.
-        fixed = {"embedding_size": teacher.embedding_size} if teacher else {}
-        card = ModelCard(name, input_size=tuple(arguments["input_size"]))
-        network = Network(build(config.backbone, **fixed), architecture, arguments | fixed, card)
+        matching = teacher and teacher.card.task == RECOGNITION and "embedding_size" in arguments
+        fixed = {"embedding_size": teacher.embedding_size} if teacher and matching else {}
+        module = build(config.backbone, **fixed)
+        if family := getattr(module, "family", None):
+            card = ModelCard(name, DETECTION, family, input_size=None, alignment=None)
+        else:
+            card = ModelCard(name, input_size=tuple(arguments.get("input_size", (112, 112))))
+        network = Network(module, architecture, arguments | fixed, card)
+    if teacher and teacher.card.task != network.card.task:
+        raise FacekitError(f"{config.teacher}: is a {teacher.card.task} model, and cannot teach {network.card.task}")
     data = [config.data.name or Path(str(config.data.root)).resolve().name]
     if not start and config.backbone.get("pretrained"):
         data.append(f"started from {config.backbone.get('name', config.backbone.pretrained)}")

@@ -5,9 +5,11 @@ from typing import Protocol
 
 from omegaconf import DictConfig
 
+from facekit.core.card import DETECTION
 from facekit.evaluation.comparison import Comparison
 from facekit.inference.engine import Compute
 from facekit.inference.model_file import ModelFile
+from facekit.jobs.detection import DetectionTask
 from facekit.jobs.recognition import RecognitionTask
 from facekit.network import Network
 from facekit.pruning.probe import Probe
@@ -27,4 +29,4 @@ class Task(Protocol):
 
 
 def task_for(config: DictConfig, network: Network, scratch: Path) -> Task:
-    return RecognitionTask(config, network, scratch)
+    return (DetectionTask if network.card.task == DETECTION else RecognitionTask)(config, network, scratch)

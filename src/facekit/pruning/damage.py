@@ -44,7 +44,8 @@ def _observe(
     for images, _ in batches:
         with evaluating(model, gradients=False), torch.enable_grad(), FastCpuBackward():
             with layer_inputs(model, {member.layer for member in members}) as read:
-                signal = probe.signal(model(images.detach().requires_grad_()))
+                output = model(images.detach().requires_grad_())
+            signal = probe.signal(output, output)
             direction = torch.randn(signal.shape, generator=generator).to(signal)
         gradients = dict(zip(read, torch.autograd.grad(signal, [*read.values()], direction), strict=True))
         seen = {}
@@ -112,5 +113,5 @@ def damage_curves(
 def measured_damage(model: nn.Module, parent: nn.Module, probe: Probe, batches: int = 4) -> float:
     """The mean squared distance between two models' outputs, in the unit of the curves."""
     with evaluating(model), evaluating(parent):
-        misses = [probe.signal(model(images)) - probe.signal(parent(images)) for images, _ in probe.batches[:batches]]
+        misses = [probe.miss(model(images), parent(images)) for images, _ in probe.batches[:batches]]
     return float(torch.cat(misses).square().sum(1).mean())

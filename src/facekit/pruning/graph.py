@@ -129,7 +129,8 @@ def _failing(model: nn.Module, groups: list[ChannelGroup], probe: Probe) -> list
     try:
         cut(removed, kept)
         silence(silenced, kept)
-        expected, found = probe.signal(silenced(probe.example)), probe.signal(removed(probe.example))
+        reference = silenced(probe.example)
+        expected, found = probe.signal(reference, reference), probe.signal(removed(probe.example), reference)
         # TF32 convolutions round at about 1e-3.
         tolerance = 5e-3 if found.is_cuda else 1e-4
         if found.shape == expected.shape and (found - expected).norm() <= tolerance * expected.norm():

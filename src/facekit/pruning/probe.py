@@ -27,14 +27,17 @@ class Probe:
     evaluate: Callable[[nn.Module], float]
     # An endless supply of inputs to recover on.
     stream: Callable[[], Iterator[Tensor]]
-    # The model's output as [sample, value], scaled so that squared distance means damage.
-    signal: Callable[[Any], Tensor] = unit_embedding
+    # An output as [sample, value], scaled so that squared distance from the second output, a reference, means damage.
+    signal: Callable[[Any, Any], Tensor] = lambda output, _: unit_embedding(output)
     # Layers that keep all their filters.
     protected: tuple[str, ...] = ()
 
     @property
     def example(self) -> Tensor:
         return self.batches[0][0][:2]
+
+    def miss(self, found: Any, wanted: Any) -> Tensor:
+        return self.signal(found, wanted) - self.signal(wanted, wanted)
 
 
 @contextmanager

@@ -89,11 +89,11 @@ class Recovery:
             for step, images in enumerate(probe.stream(), 1):
                 with torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device)):
                     with torch.no_grad(), layer_inputs(parent, inner) as wanted_inside:
-                        wanted = probe.signal(parent(images))
+                        wanted = parent(images)
                     with FastCpuBackward(), layer_inputs(child, inner) as found_inside:
-                        found = probe.signal(child(images))
+                        found = child(images)
                     hint = hints.loss(found_inside, wanted_inside) if hints else 0.0
-                loss = (found - wanted).square().sum(1).mean()
+                loss = probe.miss(found, wanted).square().sum(1).mean()
                 if not math.isfinite(loss.item()):
                     raise FacekitError(f"recovery diverged at step {step}; lower recover.lr")
                 (loss + self.features * (1 - done) * hint).backward()

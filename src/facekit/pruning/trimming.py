@@ -21,9 +21,10 @@ def without_row(model: nn.Module, layers: list[Layer], probe: Probe, top: bool) 
         shapes[name] = x.shape, output.shape
 
     with evaluating(model), watching(model, [layer.name for layer in layers], note):
-        expected = probe.signal(model(probe.example)).shape
+        expected = model(probe.example)
     maps = [shapes[layer.name][1] for layer in layers if layer.convolution and shapes[layer.name][1][2] > 1]
-    if not layers[0].convolution or not maps or maps[-1][2] < 3:
+    # Only a model with one output for the whole picture can do without a part of it.
+    if not isinstance(expected, Tensor) or not layers[0].convolution or not maps or maps[-1][2] < 3:
         return None
     channels, rows, columns = maps[-1][1:]
     # A whole stride of the network goes, so every feature that stays is computed as before.
@@ -41,6 +42,6 @@ def without_row(model: nn.Module, layers: list[Layer], probe: Probe, top: bool) 
             weight = module.weight.reshape(-1, channels, rows, columns)
             replace_tensors(module, {"weight": weight[:, :, staying].flatten(1).clone()})
     try:
-        return trimmed if probe.signal(trimmed(probe.example)).shape == expected else None
+        return trimmed if trimmed(probe.example).shape == expected.shape else None
     except (RuntimeError, AssertionError):
         return None

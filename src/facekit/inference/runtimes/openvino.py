@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import openvino
 
-from facekit.inference.cache import cpu_identity
+from facekit.core.cache import cpu_identity
 from facekit.inference.model_file import ModelFile
 from facekit.inference.runtimes.base import Session
 

@@ -1,4 +1,4 @@
-"""Results that depend only on a model and this machine. It holds no faces, and is safe to delete."""
+"""Downloads, and results that depend only on a model and this machine. It holds no faces, and is safe to delete."""
 
 import contextlib
 import functools
@@ -21,11 +21,11 @@ def cache_folder() -> Path:
     return Path(os.environ.get("FACEKIT_CACHE") or platformdirs.user_cache_dir("facekit"))
 
 
-def cached(key: tuple[object, ...], make: Callable[[], bytes]) -> bytes:
+def cached(key: tuple[object, ...], make: Callable[[], bytes], refresh: bool = False) -> bytes:
     path = cache_folder() / hashlib.sha256(repr((LAYOUT, key)).encode()).hexdigest()
     with contextlib.suppress(OSError):
         stored = path.read_bytes()
-        if hashlib.sha256(stored[32:]).digest() == stored[:32]:
+        if not refresh and hashlib.sha256(stored[32:]).digest() == stored[:32]:
             return stored[32:]
     content = make()
     # A cache that cannot be written only costs time.

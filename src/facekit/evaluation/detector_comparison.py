@@ -1,0 +1,61 @@
+"""A detector against its parent."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+
+import numpy as np
+
+from facekit.core.face import Face
+from facekit.core.image import encode_image, read_image, resize
+from facekit.core.scenes import Scene, sides
+from facekit.evaluation.comparison import Comparison, speed_note
+from facekit.evaluation.detection import LEAST_SCORE, all_detections, landmark_error, score_detections
+from facekit.evaluation.latency import measure_costs
+from facekit.inference.detectors.base import SCORE
+from facekit.inference.drawing import draw_faces
+from facekit.inference.engine import Compute
+from facekit.inference.model_file import ModelFile
+from facekit.inference.pipeline import Pipeline
+
+PICTURES, PICTURE_WIDTH = 3, 480
+# Smaller faces are of no use to a recogniser.
+RECOGNISABLE = 32
+
+
+def compare_detectors(
+    parent: ModelFile,
+    child: ModelFile,
+    scenes: Sequence[Scene],
+    levels: dict[str, Sequence[Scene]],
+    compute: Compute,
+    model_labelled: bool,
+) -> Comparison:
+    models, facts, sure = [parent, child], [], []
+    for model, cost in zip(models, measure_costs(models, compute), strict=True):
+        pipeline = Pipeline(detector=model, min_score=LEAST_SCORE, **asdict(compute))
+        found = all_detections(pipeline, scenes)
+        facts.append({"model": model.card.name, **asdict(cost), **score_detections(found, scenes, levels)})
+        sure.append([rows[rows[:, SCORE] >= pipeline.detector.default_score] for rows in found])
+    parents = [
+        Scene.of(scene.path, rows[:, :4], sides(rows).min(1) >= RECOGNISABLE, rows[:, SCORE + 1 :])
+        for scene, rows in zip(scenes, sure[0], strict=True)
+    ]
+    facts[1]["landmark_shift"] = landmark_error(sure[1], parents)
+    truth = "the parent's own detections" if model_labelled else "their labels"
+    notes = [
+        f"{speed_note(*facts)} That is the network alone, on 640 x 480 pixels.",
+        f"Average precision is over {len(scenes):,} photos that pruning and training did not use, against {truth}.",
+    ]
+    # Where the two disagree most.
+    shown = np.argsort([-abs(len(a) - len(b)) / (len(a) + 5) for a, b in zip(*sure, strict=True)])[:PICTURES]
+    pictures = [
+        [_picture(model, scenes[index], rows[index]) for model, rows in zip(models, sure, strict=True)]
+        for index in shown
+    ]
+    return Comparison(facts, [], notes, pictures)
+
+
+def _picture(model: ModelFile, scene: Scene, rows: np.ndarray) -> tuple[str, bytes]:
+    drawn = draw_faces(read_image(scene.path), list(map(Face.from_row, rows)))
+    height = max(1, round(PICTURE_WIDTH * len(drawn) / drawn.shape[1]))
+    return f"{model.card.name}: {len(rows)} faces", encode_image(resize(drawn, PICTURE_WIDTH, height), "scene.jpg")

@@ -1,0 +1,51 @@
+"""From what a user calls a model to its file's content: a path, a zoo name or `hf:owner/repo`."""
+
+import logging
+import os
+import re
+from dataclasses import replace
+
+from facekit.core.cache import cached
+from facekit.core.card import MAX_MODEL_BYTES
+from facekit.core.errors import FacekitError
+from facekit.core.files import PathLike, read_bytes
+from facekit.zoo import catalogue
+from facekit.zoo.entry import HUB_FILE, NAME, Entry
+
+log = logging.getLogger(__name__)
+
+
+def is_path(model: PathLike) -> bool:
+    if not isinstance(model, str) or os.path.isfile(model):
+        return True
+    return not (model.startswith("hf:") or NAME.fullmatch(model))
+
+
+def read_model(model: PathLike, refresh: bool = False) -> bytes:
+    """What was downloaded once is used again with no request, unless `refresh` asks for the newest."""
+    if is_path(model):
+        return read_bytes(model, MAX_MODEL_BYTES)
+    name = os.fspath(model)
+    if not name.startswith("hf:"):
+        entry = catalogue.find(name, refresh)
+        # With this, a warm start imports neither the hub's client nor `onnx`.
+        return cached(("zoo", replace(entry, home=None)), lambda: _with_card(entry))
+    from facekit.zoo import hub
+
+    if not (parts := re.fullmatch(r"hf:([\w.-]+/[\w.-]+)(?:@([\w./-]+))?", name)):
+        raise FacekitError(f"{name}: write it as hf:owner/repo or hf:owner/repo@revision")
+    return hub.read_file(parts[1], HUB_FILE, parts[2], refresh=refresh)
+
+
+def _with_card(entry: Entry) -> bytes:
+    from facekit.core.onnx_file import parse_onnx
+    from facekit.inference.presets import with_preset
+    from facekit.zoo.download import download
+
+    content = download(entry)
+    if entry.commercial is False:
+        log.warning("%s is not for commercial use. Its terms: %s", entry.name, entry.licence)
+    if entry.preset is None:
+        return content
+    facts = {key: getattr(entry, key) for key in ("name", "licence", "training_data", "published_threshold")}
+    return with_preset(parse_onnx(content, entry.name), entry.name, entry.preset, **facts).content

@@ -1,0 +1,1 @@
+"""The catalogue of models, and their way to and from Hugging Face."""
