@@ -5,7 +5,7 @@ defaults:
   - override /optimizer: soap
 
 minutes: 30
-batch_size: 32
+batch_size: 64
 warm_up: 0.03
 data:
   augment: flip
@@ -14,5 +14,7 @@ head:
   scale: 20.0
   margin:
     margin: 0.1
+optimizer:
+  lr: 0.025
 trainer:
   max_epochs: 1000

@@ -60,7 +60,7 @@ def test_boxes_and_points_follow_the_pixels(tmp_path):
     assert checked > 20
 
 
-def test_a_detector_learns_from_scratch_with_a_teacher_s_labels(facekit, faces, yunet, portrait):
+def test_a_detector_learns_from_scratch_with_a_teacher_s_labels(facekit, faces, yunet, portrait, tmp_path):
     small = ["experiment=detector", "backbone.widths=[8,16,24,24,24]", "backbone.pyramid=16", "trainer.max_epochs=3"]
     facekit("train", *faces, *small).refused("teacher=")
     outcome = facekit("train", *faces, *small, "data.windows_a_photo=32", f"teacher={yunet}", "out=run", "--json")
@@ -68,7 +68,9 @@ def test_a_detector_learns_from_scratch_with_a_teacher_s_labels(facekit, faces, 
     assert Pipeline(detector="run/model.onnx", min_score=0.2).detect(portrait)
     # Its own file can be pruned in turn.
     quick = ["recover.steps=1", "calibration_images=16", "cut.steps=1", "cut.multiple=4", "budget.macs=0.7"]
-    assert facekit("prune", "model=run/model.onnx", *faces, "out=less.onnx", *quick, "data.root=faces").status == 0
+    marked = "".join(f"# {file.name}\n80 70 90 115\n" for file in (tmp_path / "faces").iterdir())
+    (tmp_path / "labels.txt").write_text(marked)
+    assert facekit("prune", "model=run/model.onnx", *faces, "out=less.onnx", *quick, "data.list=labels.txt").status == 0
 
 
 def test_an_import_is_fine_tuned_on_boxes_and_keeps_its_landmarks(facekit, detector, wider, tmp_path):

@@ -74,7 +74,8 @@ def test_two_processes_resume_on_one_and_on_three(train, tmp_path):
     command = [sys.executable, "meddling.py", *train, *STATEFUL, "trainer.max_epochs=3"]
     assert run([*command, "trainer.devices=2", "out=two", "trainer.max_epochs=2"], tmp_path).returncode == 0
     saved = torch.load(tmp_path / "two/checkpoints/last.ckpt")
-    momentum = list(saved["optimizer_states"][0]["state"].values())[-1]["exp_avg"]
+    moments = saved["optimizer_states"][0]["state"]
+    momentum = moments[max(moments)]["exp_avg"]
     assert momentum.shape == (14, 128) and momentum[:7].any() and momentum[7:].any()
     for count in (1, 3):
         resume = ["resume=two/checkpoints/last.ckpt", f"trainer.devices={count}", f"out=on{count}"]

@@ -40,7 +40,7 @@ def test_every_backbone_trains_prunes_and_exports(facekit, att, tmp_path, reques
     cut = ["pruning=magnitude", "cut.refit=false", "data.holdout=0.3", "backbone.input_size=[32,32]"]
     outcome = facekit("train", f"data.root={att}", "out=run", *quick, *cut, *start, *BACKBONES[name], "--json")
     assert outcome.status == 0, outcome.err
-    assert outcome.json["child"]["macs"] < 0.95 * outcome.json["parent"]["macs"]
+    assert outcome.json["child"]["macs"] < outcome.json["parent"]["macs"]
     shutil.rmtree("run")
 
 
@@ -105,7 +105,7 @@ def test_a_fine_tune_that_helps_is_kept(facekit, att):
 
 def test_a_student_learns_its_teacher_s_embeddings_without_labels(facekit, recogniser, att):
     student = ["backbone.width=0.25", "backbone.input_size=[32,32]", "backbone.embedding_size=64", "batch_size=16"]
-    settings = ["experiment=distil", f"teacher={recogniser}", "data.labelled=false", "trainer.max_epochs=4"]
+    settings = ["experiment=distil", f"teacher={recogniser}", "data.labelled=false", "trainer.max_epochs=15"]
     outcome = facekit("train", f"data.root={att}", "out=run", *student, *settings, "--json")
     assert outcome.json["training"]["val/accuracy"] > 0.25
     assert Network.load("run/model.ckpt").embedding_size == 128

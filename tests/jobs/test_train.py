@@ -1,5 +1,6 @@
 import copy
 import json
+import pickle
 import shutil
 
 import pytest
@@ -122,11 +123,12 @@ def test_a_lasting_nan_stops_the_run_and_keeps_the_last_good_checkpoint(facekit,
     assert checkpoint["epoch"] == 0 and all(x.isfinite().all() for x in checkpoint["state_dict"].values())
 
 
-def test_insightface_s_folder_trains_and_its_sets_are_logged(facekit, att, shared, write_records, tmp_path):
+def test_insightface_s_folder_trains_and_its_sets_are_logged(facekit, att, write_records, tmp_path):
     photos = [(int(file.parent.name[1:]), file.read_bytes()) for file in sorted(att.glob("*/*"))]
     ranges = [([start, start + 6], b"") for start in range(1, 121, 6)]
     write_records(tmp_path / "set/train.rec", [([121, 141], b""), *photos, *ranges])
-    shutil.copy(shared / "data/formats/small_lfw.bin", "set/lfw.bin")
+    pairs = [photos[index + other][1] for index in range(0, 60, 6) for other in (0, 1, 0, 6)]
+    (tmp_path / "set/lfw.bin").write_bytes(pickle.dumps((pairs, [True, False] * 10)))
     outcome = facekit("train", "data.root=set", *TINY, "optimizer=sgd", "out=run", "--json")
     assert "84 photos of 14 people" in outcome.err and "val/lfw/accuracy" in outcome.json["training"]
     assert "val/lfw/accuracy" in (tmp_path / "run/metrics.csv").read_text()

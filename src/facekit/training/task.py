@@ -98,9 +98,9 @@ class TaskModule(pl.LightningModule, ABC):
 
     def train_dataloader(self) -> Any:
         trainer = self.trainer
-        return self.recipe.loading.training(
-            self.data, trainer.current_epoch, trainer.global_rank, trainer.world_size, self.collate
-        )
+        # Just after a resume, `current_epoch` is still one behind.
+        epoch = trainer.fit_loop.epoch_progress.current.processed
+        return self.recipe.loading.training(self.data, epoch, trainer.global_rank, trainer.world_size, self.collate)
 
     def on_train_start(self) -> None:
         if self.teacher:

@@ -10,7 +10,7 @@ from typing import Any
 
 import pytorch_lightning as pl
 import torch
-from pytorch_lightning.callbacks import ModelCheckpoint, TQDMProgressBar
+from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint, TQDMProgressBar
 from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.plugins.environments import SLURMEnvironment
@@ -93,8 +93,8 @@ class _Csv(CSVLogger):
         super().__init__(out, **arguments)
 
 
-class _EpochLines(pl.Callback):
-    """Progress for a log file, which a bar would flood."""
+class _EpochLines(Checkpoint):
+    """Progress for a log file, which a bar would flood. As a `Checkpoint` it runs after all have logged."""
 
     def on_train_epoch_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         # On every process, since reading the metrics gathers them.
