@@ -64,6 +64,4 @@ if __name__ == "__main__":
             rates = [plain(*common, options.seconds, mixed) for mixed in (False, True)]
             rounds.append([*rates, ours(*common, max(3, round(options.seconds * max(rates) / options.batch_size)))])
         fp32, mixed, fast = map(statistics.median, zip(*rounds, strict=True))
-        print(
-            f"| {backbone} | {fp32:.1f} | {mixed:.1f} | {fast:.1f} | {fast / fp32:.1f}x | {fast / mixed:.1f}x |"
-        )
+        print(f"| {backbone} | {fp32:.1f} | {mixed:.1f} | {fast:.1f} | {fast / fp32:.1f}x | {fast / mixed:.1f}x |")

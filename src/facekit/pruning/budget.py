@@ -6,6 +6,8 @@ from facekit.pruning.layers import Layer
 
 # Writing one activation takes about as long as this many multiply-accumulates.
 MACS_AN_ACTIVATION = 24
+# Runtimes work on this many filters at once, so a detector's output of 2 costs as much as one of 16.
+LANES = 16
 _KINDS = ("macs", "params", "latency", "max_loss")
 
 
@@ -48,12 +50,14 @@ class Meter:
 
     def prices(self, layers: list[Layer]) -> tuple[dict[str, float], dict[str, float], float]:
         """As `CostModel` takes them: what grows with inputs times outputs, with outputs alone, and not at all."""
-        whole = {
-            layer.name: (layer.parameters if self.kind == "params" else layer.macs * self._ms_a_mac.get(layer.name, 1))
-            / self._uncut
-            for layer in layers
-        }
         estimated = self.kind == "latency" and not self._ms_a_mac
+
+        def cost(layer: Layer) -> float:
+            if estimated:
+                return layer.macs * (1 + -layer.filters % LANES / layer.filters)
+            return layer.parameters if self.kind == "params" else layer.macs * self._ms_a_mac.get(layer.name, 1)
+
+        whole = {layer.name: cost(layer) / self._uncut for layer in layers}
         written = {layer.name: MACS_AN_ACTIVATION * layer.activations / self._uncut for layer in layers if estimated}
         return whole, written, self._fixed / self._uncut
 

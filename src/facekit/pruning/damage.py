@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from facekit.models.fast_cpu import FastCpuBackward
-from facekit.pruning.probe import Batch, Probe, evaluating, layer_inputs
+from facekit.pruning.probe import Batch, Probe, evaluating, layer_inputs, watching
 from facekit.pruning.surgery import ChannelGroup, Member
 
 ROWS_A_BATCH = 4096
@@ -107,6 +107,22 @@ def damage_curves(
                 effects.append(((values - mean) @ to_components).mul_(gradients @ to_channels).sum(1))
             errors[group].append(torch.stack(effects).sum(0).flip(1).cumsum(1).flip(1).square().cpu())
     return {group: torch.cat([torch.cat(parts).mean(0), torch.zeros(1)]) for group, parts in errors.items()}
+
+
+def position_weights(model: nn.Module, names: list[str], probe: Probe, images: Tensor) -> dict[str, Tensor]:
+    """For each convolution, how much every position of its output moves the model's, picture after picture."""
+    outputs: dict[str, Tensor] = {}
+    parts: dict[str, list[Tensor]] = {name: [] for name in names if isinstance(model.get_submodule(name), nn.Conv2d)}
+    for batch in images.split(len(probe.batches[0][0])):
+        with evaluating(model, gradients=False), torch.enable_grad():
+            with watching(model, list(parts), lambda name, _, output: outputs.__setitem__(name, output)):
+                output = model(batch.detach().requires_grad_())
+            signal = probe.signal(output, output)
+        gradients = torch.autograd.grad(signal, list(outputs.values()), torch.randn_like(signal))
+        for name, gradient in zip(outputs, gradients, strict=True):
+            parts[name].append(gradient.norm(dim=1).flatten().cpu())
+    weights = {name: torch.cat(values) for name, values in parts.items()}
+    return {name: x + 0.1 * x.mean() + 1e-30 for name, x in weights.items()}
 
 
 @torch.no_grad()

@@ -24,6 +24,7 @@ class Layer:
     activations: int
     convolution: bool
     depthwise: bool
+    filters: int
 
 
 def is_depthwise(module: nn.Module) -> bool:
@@ -55,6 +56,7 @@ def trace_layers(model: nn.Module, example: Tensor) -> list[Layer]:
             activations=activations,
             convolution=isinstance(modules[name], nn.Conv2d),
             depthwise=is_depthwise(modules[name]),
+            filters=len(modules[name].weight),
         )
         for index, (name, activations) in enumerate(written.items())
     ]

@@ -31,6 +31,8 @@ class Probe:
     signal: Callable[[Any, Any], Tensor] = lambda output, _: unit_embedding(output)
     # Layers that keep all their filters.
     protected: tuple[str, ...] = ()
+    # Whether a few places in a picture decide the output, so that refitting must favour them.
+    localised: bool = False
 
     @property
     def example(self) -> Tensor:

@@ -6,6 +6,7 @@ from collections import Counter
 import torch
 from torch import Tensor, nn
 
+from facekit.pruning.damage import position_weights
 from facekit.pruning.layers import Layer, Weighted, weighted
 from facekit.pruning.patches import by_group, input_rows, output_rows, weight_matrix
 from facekit.pruning.probe import Probe, evaluating, watching
@@ -15,6 +16,7 @@ MAX_ACTIVATIONS = 200_000_000
 ROWS_AN_INPUT, ENOUGH_ROWS_AN_INPUT = 64, 16
 SPARE_ONE_IN, MAX_STEPS = 8, 30
 MIN_ROWS, MAX_ROWS = 4096, 32768
+LEAST_SCALE = 0.3
 # A layer with fewer zeros than this share was not masked.
 SPARSE = 0.05
 
@@ -32,13 +34,18 @@ def refit(child: nn.Module, parent: nn.Module, layers: list[Layer], staying: dic
     with evaluating(parent), watching(parent, names, lambda name, *_: runs.update([name])):
         parent(probe.example)
     names = [name for name in names if runs[name] == 1]
+    weights = position_weights(parent, names, probe, images) if probe.localised else {}
     targets: dict[str, tuple[Tensor, Tensor]] = {}
 
     def record(name: str, _: Tensor, output: Tensor) -> None:
         layer = weighted(parent, name)
         wanted = output_rows(layer, output)
         enough = min(max(ROWS_AN_INPUT * layer.weight[0].numel(), MIN_ROWS), MAX_ROWS)
-        rows = torch.randperm(len(wanted))[:enough]
+        if name in weights:
+            # Drawing rows by weight is weighted least squares, with no work spent on rows that do not matter.
+            rows = torch.multinomial(weights[name], enough, replacement=True)
+        else:
+            rows = torch.randperm(len(wanted))[:enough]
         targets[name] = rows, wanted[rows][:, staying.get(name, slice(None))]
 
     def solve(name: str, x: Tensor, output: Tensor) -> Tensor:
@@ -67,7 +74,8 @@ def _correct(layer: Weighted, inputs: Tensor, misses: Tensor, spare: Tensor) -> 
     input_mean, miss_mean = inputs.mean(1, keepdim=True), misses.mean(1, keepdim=True)
     inputs, misses = inputs - input_mean, misses - miss_mean
     scale = inputs.norm(dim=1, keepdim=True)
-    scale = scale + 1e-4 * scale.mean() + 1e-12
+    # Scaled up like the others, an input that is almost always zero would get weights in the thousands.
+    scale = scale.clamp(min=LEAST_SCALE * float(scale.mean()) + 1e-12)
     inputs = inputs / scale
     rows, width = inputs.shape[1:]
     free = weight_matrix(layer, layer.weight).mT != 0

@@ -63,4 +63,4 @@ def detector_probe(
         # To about the size of an embedding's error, which recovery's other terms are set for.
         return values * (32 / validation.side)
 
-    return Probe(batches, loss, evaluate, stream, signal)
+    return Probe(batches, loss, evaluate, stream, signal, localised=True)
