@@ -3,6 +3,7 @@ import json
 import logging
 import os
 import struct
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +18,22 @@ from facekit.evaluation.verification import evaluate
 from facekit.inference.presets import import_model
 
 SHARED = Path(__file__).parents[2] / "shared"
+CONNECTIONS = []
+
+
+def note_connection(event, arguments):
+    # A local socket's address is a path.
+    if event == "socket.getaddrinfo" or (event in ("socket.connect", "socket.sendto") and type(arguments[1]) is tuple):
+        CONNECTIONS.append(arguments[:2])
+
+
+sys.addaudithook(note_connection)
+
+
+def pytest_configure(config):
+    if os.environ.get("PYTEST_XDIST_WORKER"):
+        # The workers already fill the cores.
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -25,7 +42,7 @@ def isolated(tmp_path_factory):
         # The command does this before OpenCV is imported; here it already is.
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         patch.setenv("FACEKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
-        for name in ("FACEKIT_MODEL", "FACEKIT_DETECTOR", "FACEKIT_DEBUG"):
+        for name in ("FACEKIT_MODEL", "FACEKIT_DETECTOR", "FACEKIT_DEBUG", "FACEKIT_ZOO"):
             patch.delenv(name, raising=False)
         yield
 
@@ -152,8 +169,12 @@ def facekit(capfd, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def run(*arguments):
+        """Every command in every test is thereby checked to stay off the network."""
         capfd.readouterr()
-        return Outcome(main([str(argument) for argument in arguments]), *capfd.readouterr())
+        CONNECTIONS.clear()
+        status = main([str(argument) for argument in arguments])
+        assert not CONNECTIONS, f"it reached for {CONNECTIONS}"
+        return Outcome(status, *capfd.readouterr())
 
     yield run
     # Its stream closes with this test.

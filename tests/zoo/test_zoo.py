@@ -156,3 +156,9 @@ def test_a_real_timm_model_downloads_from_the_real_hub(tmp_path):
 
     content = hub.read_file("timm/resnet18.a1_in1k", "model.safetensors", None, refresh=True)
     assert b"layer4.1.conv2.weight" in content[:20_000] and len(content) > 40_000_000
+
+
+def test_the_watch_on_connections_that_all_commands_run_under_can_fail(facekit, hub, monkeypatch):
+    monkeypatch.setenv("FACEKIT_ZOO", f"{hub.url}/team")
+    with pytest.raises(AssertionError, match="reached for"):
+        facekit("zoo", "list")

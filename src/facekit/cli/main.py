@@ -4,6 +4,7 @@ import importlib
 import io
 import logging
 import os
+import signal
 import sys
 from collections.abc import Sequence
 
@@ -35,6 +36,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    # So that `kill` also removes temporary files, some of which hold faces.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if arguments and arguments[0] in HYDRA_COMMANDS:
             return importlib.import_module("facekit.cli.hydra_bridge").run(arguments[0], arguments[1:])
@@ -59,6 +62,6 @@ def _describe(error: Exception) -> str:
         return str(error)
     if isinstance(error, ModuleNotFoundError) and (error.name or "").split(".")[0] in _TRAIN_EXTRA:
         return 'this needs the `train` extra: run `pip install ".[train]"` in facekit\'s checkout'
-    if isinstance(error, OSError) and error.filename:
-        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return f"unexpected {type(error).__name__}: {first_line(error)} (FACEKIT_DEBUG=1 shows where)"

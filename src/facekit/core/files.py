@@ -1,7 +1,7 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from facekit.core.errors import FacekitError
@@ -24,7 +24,7 @@ def atomic_path(path: PathLike, durable: bool = True) -> Iterator[Path]:
     except OSError as error:
         raise FacekitError(f"{target}: cannot write: {error.strerror or error}") from error
     finally:
-        if temporary.exists():
+        with suppress(OSError):
             temporary.unlink()
 
 
@@ -49,6 +49,17 @@ def check_writable(path: PathLike) -> None:
     folder = next(parent for parent in Path(path).absolute().parents if parent.exists())
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise FacekitError(f"{path}: cannot write in {folder}")
+
+
+def claim_folder(folder: Path, marker: str, content: bytes, command: str) -> None:
+    """Take an empty folder, or one that the same command filled before in the same way."""
+    if (folder / marker).exists():
+        if (folder / marker).read_bytes() != content:
+            raise FacekitError(f"{folder}: was filled with other settings; choose an empty folder")
+    # A killed run may have left a hidden temporary file.
+    elif any(folder.glob("[!.]*")):
+        raise FacekitError(f"{folder}: holds files that `facekit {command}` did not write; choose an empty folder")
+    write_bytes(folder / marker, content)
 
 
 def check_model_target(out: PathLike, source: PathLike) -> None:

@@ -59,9 +59,9 @@ def _joined_parts(file: BinaryIO) -> bytes:
             raise ValueError("no record starts there")
         if len(content) + length > MAX_RECORD_BYTES:
             raise ValueError(f"it is over the limit of {MAX_RECORD_BYTES:,} bytes")
-        if len(part := file.read(length)) < length:
+        if file.tell() + length > os.fstat(file.fileno()).st_size:
             raise ValueError("it is cut short")
-        content += part
+        content += file.read(length)
         if kind in (WHOLE, LAST):
             return bytes(content)
         # The writer split the record wherever the magic number stood in it.

@@ -20,14 +20,19 @@ class _Stored:
         self.parts = (*self.parts[:1], *state) if isinstance(state, tuple) else ()
 
     def content(self) -> bytes:
-        return bytes([part for part in self.parts if isinstance(part, bytes | bytearray)][-1])
+        return [part for part in self.parts if isinstance(part, bytes)][-1]
 
     def item_type(self) -> str:
         name = next(part for part in self.parts if isinstance(part, _Stored)).parts[0]
         return name.decode() if isinstance(name, bytes) else name
 
 
-class _DataUnpickler(pickle.Unpickler):
+class _DataUnpickler(pickle._Unpickler):
+    """The one written in Python: that in C allocates gigabytes for one damaged index."""
+
+    # A bytearray would be allocated at whatever length the file claims, before any of it is read.
+    dispatch = pickle._Unpickler.dispatch | {pickle.BYTEARRAY8[0]: pickle._Unpickler.dispatch[pickle.BINBYTES8[0]]}
+
     def find_class(self, module: str, name: str) -> Any:
         if module.split(".")[0] == "numpy" and name in (
             "_reconstruct",

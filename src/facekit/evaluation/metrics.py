@@ -8,6 +8,7 @@ import numpy as np
 
 from facekit.core.card import MAX_FAR, Calibration
 from facekit.core.errors import FacekitError
+from facekit.core.rounding import AS_ON_PAPER
 
 FARS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
 PREFERRED_FAR = 1e-4
@@ -62,11 +63,11 @@ class Scores:
         return cls(np.sort(np.concatenate(genuine)), impostor)
 
     def supports(self, far: float) -> bool:
-        return far * len(self.impostor) >= MIN_FALSE_ACCEPTS - 1e-9
+        return far * len(self.impostor) >= MIN_FALSE_ACCEPTS - AS_ON_PAPER
 
     def threshold_at(self, far: float) -> float:
         """The lowest threshold that accepts no more than this share of impostors."""
-        allowed = min(math.floor(far * len(self.impostor) + 1e-9), len(self.impostor) - 1)
+        allowed = min(math.floor(far * len(self.impostor) + AS_ON_PAPER), len(self.impostor) - 1)
         return float(np.nextafter(self.impostor[-1 - allowed], np.float32(np.inf)))
 
     def tar_at(self, far: float) -> float:

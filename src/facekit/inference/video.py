@@ -12,6 +12,7 @@ from facekit.core.errors import FacekitError
 from facekit.core.face import Face
 from facekit.core.image import Photo
 from facekit.core.parallel import ordered_map
+from facekit.core.scenes import overlaps
 from facekit.inference.detectors.base import Detector
 from facekit.inference.embedder import Embedder
 from facekit.inference.scan import Scan
@@ -62,16 +63,17 @@ def scan_video(path: str, detector: Detector, embedder: Embedder | None, threads
     for frame, (photo, faces) in enumerate(frames):
         waiting = [track for track in tracks if frame - track.seen_at <= PATIENCE]
         present = []
-        for face in faces:
+        shared = overlaps(*(np.reshape([x.box for x in side], (-1, 4)) for side in (faces, [x.face for x in waiting])))
+        for face, row in zip(faces, shared, strict=True):
             thumbnail = _thumbnail(photo, face)
-            track = max(waiting, key=lambda track: _overlap(track.face, face), default=None)
-            if track and _overlap(track.face, face) >= MIN_OVERLAP and track.thumbnail @ thumbnail >= MIN_LIKENESS:
-                waiting = [other for other in waiting if other is not track]
+            track = waiting[row.argmax()] if row.max(initial=0) >= MIN_OVERLAP else None
+            if track and track.thumbnail @ thumbnail >= MIN_LIKENESS:
+                shared[:, row.argmax()] = 0
                 track.face, track.seen_at, track.thumbnail = face, frame, thumbnail
             else:
                 track = _Track(next(numbers), face, frame, thumbnail)
             present.append(track)
-        tracks = waiting + present
+        tracks = [track for track in waiting if track.seen_at < frame] + present
         embeddings = np.zeros((0, 0), np.float32)
         if embedder:
             stale = [track for track in present if track.is_stale(frame)]
@@ -80,13 +82,6 @@ def scan_video(path: str, detector: Detector, embedder: Embedder | None, threads
                 track.embedding, track.embedded_at, track.embedded_size = embedding, frame, track.face.size
             embeddings = np.array([track.embedding for track in present]) if present else fresh
         yield Scan(path, faces, embeddings, frame=frame, tracks=[track.number for track in present])
-
-
-def _overlap(a: Face, b: Face) -> float:
-    width = min(a.box[2], b.box[2]) - max(a.box[0], b.box[0])
-    height = min(a.box[3], b.box[3]) - max(a.box[1], b.box[1])
-    shared = max(width, 0) * max(height, 0)
-    return shared / (a.size**2 + b.size**2 - shared + 1e-9)
 
 
 def _thumbnail(photo: Photo, face: Face) -> np.ndarray:

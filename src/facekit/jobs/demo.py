@@ -8,8 +8,7 @@ from pathlib import Path
 
 from torch import nn
 
-from facekit.core.errors import FacekitError
-from facekit.core.files import write_bytes
+from facekit.core.files import claim_folder, write_bytes
 from facekit.core.image import encode_image, read_image
 from facekit.data.photos import report_left_out
 from facekit.evaluation.protocols import read_protocol
@@ -41,13 +40,10 @@ def att_photo(person: int, number: int) -> bytes:
 
 def run(out: Path, overrides: list[str]) -> str:
     """Returns what to tell the user."""
-    marker = out / ".facekit-demo"
-    if not marker.exists() and out.is_dir() and any(out.iterdir()):
-        raise FacekitError(f"{out}: holds files that the demo did not write; choose another --out")
-    write_bytes(marker, b"")
-    for earlier in ("checkpoints", "finetune"):
+    claim_folder(out, ".facekit-demo", b"", "demo")
+    for earlier in ("checkpoints", "finetune", "tensorboard"):
         shutil.rmtree(out / earlier, ignore_errors=True)
-    for earlier in ("model.onnx", "model.ckpt"):
+    for earlier in ("model.onnx", "model.ckpt", "metrics.csv"):
         (out / earlier).unlink(missing_ok=True)
 
     log.info("1/4 Aligning the AT&T faces with MTCNN")

@@ -6,7 +6,7 @@ from pathlib import Path
 from facekit.core.alignment import align
 from facekit.core.errors import FacekitError
 from facekit.core.face import Face
-from facekit.core.files import PathLike, write_bytes
+from facekit.core.files import PathLike, claim_folder, write_bytes
 from facekit.core.folders import find_files
 from facekit.core.image import Photo, encode_image
 from facekit.core.parallel import progress
@@ -43,13 +43,8 @@ def prepare(pipeline: Pipeline, photos: PathLike, out: PathLike, side: int = 112
         raise FacekitError(f"{photos}: no such folder")
     if out.resolve().is_relative_to(photos.resolve()) or photos.resolve().is_relative_to(out.resolve()):
         raise FacekitError(f"{out}: must be apart from {photos}, so that crops and photos do not mix")
-    marker = out / ".facekit-crops"
-    if not marker.exists() and out.is_dir() and any(out.iterdir()):
-        raise FacekitError(f"{out}: holds files that `facekit prepare` did not write; choose an empty folder")
     files = find_files([photos])
-    if marker.exists() and marker.read_bytes() != str(side).encode():
-        raise FacekitError(f"{out}: holds crops of another size; choose an empty folder")
-    write_bytes(marker, str(side).encode())
+    claim_folder(out, ".facekit-crops", str(side).encode(), "prepare")
     # The whole name stays, so that a.png and a.jpg do not meet.
     names = [str(Path(file).relative_to(photos)) for file in files]
     targets = [out / (name if name.endswith(".jpg") else f"{name}.jpg") for name in names]

@@ -25,7 +25,7 @@ from facekit.network import Network, read_checkpoint
 from facekit.training.cut_callback import CutCallback
 from facekit.training.mask_callback import MaskCallback
 from facekit.training.task import TaskModule
-from facekit.training.trainer import is_main_process, latest_metrics, make_trainer
+from facekit.training.trainer import fit, is_main_process, latest_metrics, make_trainer
 
 log = logging.getLogger(__name__)
 
@@ -41,6 +41,8 @@ class _KeepDense(pl.Callback):
 
 def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison | None:
     """Returns parent against child, if filters were cut or a model was fine-tuned."""
+    if not is_main_process():
+        logging.getLogger("facekit").setLevel(logging.ERROR)
     masking = settings.masking_of(config)
     pruner = settings.pruner_of(config, masking)
     resume = _checkpoint_to_resume(config, out)
@@ -64,7 +66,7 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
         module = task.module(recipe, teacher, cutting)
         if is_main_process():
             write_bytes(out / "config.yaml", OmegaConf.to_yaml(config, resolve=True).encode())
-        trainer.fit(module, ckpt_path=resume, weights_only=True)
+        fit(trainer, module, resume)
         metrics = {"training": _metrics(trainer, module, validate=not cutting)}
         if cutting:
             metrics["finetune"] = _finetune(config, module, masks, out / "finetune")
@@ -111,7 +113,7 @@ def _finetune(config: DictConfig, module: TaskModule, masks: list[pl.Callback], 
     )
     trainer = make_trainer(out, masks, **{**config.trainer, "max_epochs": config.finetune.epochs, "max_steps": -1})
     if config.finetune.epochs:
-        trainer.fit(module)
+        fit(trainer, module)
     return _metrics(trainer, module, validate=True)
 
 

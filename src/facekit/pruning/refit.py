@@ -43,7 +43,8 @@ def refit(child: nn.Module, parent: nn.Module, layers: list[Layer], staying: dic
         enough = min(max(ROWS_AN_INPUT * layer.weight[0].numel(), MIN_ROWS), MAX_ROWS)
         if name in weights:
             # Drawing rows by weight is weighted least squares, with no work spent on rows that do not matter.
-            rows = torch.multinomial(weights[name], enough, replacement=True)
+            bounds = weights[name].double().cumsum(0)
+            rows = torch.searchsorted(bounds, torch.rand(enough) * bounds[-1])
         else:
             rows = torch.randperm(len(wanted))[:enough]
         targets[name] = rows, wanted[rows][:, staying.get(name, slice(None))]

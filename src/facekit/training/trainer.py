@@ -62,6 +62,14 @@ def make_trainer(out: Path, callbacks: list[pl.Callback], **arguments: Any) -> p
         raise FacekitError(f"trainer: {first_line(error)}") from error
 
 
+def fit(trainer: pl.Trainer, module: pl.LightningModule, resume: str | None = None) -> None:
+    try:
+        trainer.fit(module, ckpt_path=resume, weights_only=True)
+    except SystemExit as error:
+        # Lightning leaves with status 1 on Ctrl-C, and with 0, as if all were done, on SIGTERM.
+        raise KeyboardInterrupt from error
+
+
 def _launched() -> tuple[int, int]:
     """The machines, and the processes on each, that torchrun or srun has started."""
     if "LOCAL_WORLD_SIZE" in os.environ:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from facekit.core.errors import FacekitError, check_share
+from facekit.core.rounding import AS_ON_PAPER
 from facekit.pruning.device import Device
 from facekit.pruning.layers import Layer, weighted
 from facekit.pruning.subject import Subject
@@ -17,8 +18,7 @@ Scores = dict[ChannelGroup, Tensor]
 
 
 def floor_share(share: float, count: int) -> int:
-    """floor(share * count) as on paper: in binary, (1 - 0.9) * 10 is just under 1."""
-    return math.floor(share * count + 1e-9)
+    return math.floor(share * count + AS_ON_PAPER)
 
 
 def ranking(scores: Tensor) -> Tensor:

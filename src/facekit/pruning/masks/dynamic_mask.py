@@ -5,13 +5,14 @@ import torch
 from torch import Tensor
 
 from facekit.core.errors import check_at_least, check_choice, check_share
+from facekit.core.rounding import AS_ON_PAPER
 from facekit.pruning.masks.base import MaskRule
 
 
 def _keep(sizes: Tensor, rate: float) -> Tensor:
     """In each row, the largest floor((1 - rate) * candidates) of the candidates: the values above 0."""
     # In binary, (1 - 0.9) * 10 is just under 1.
-    counts = ((1 - rate) * (sizes > 0).sum(1, keepdim=True).double() + 1e-9).floor()
+    counts = ((1 - rate) * (sizes > 0).sum(1, keepdim=True).double() + AS_ON_PAPER).floor()
     order = sizes.argsort(dim=1, descending=True, stable=True)
     leading = torch.arange(sizes.shape[1], device=sizes.device) < counts
     return torch.zeros_like(leading).scatter_(1, order, leading)

@@ -1,0 +1,98 @@
+"""The guides' commands, as written, outside the checkout: in CI from the wheel. Only the sizes are smaller."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from facekit.cli.parser import build_parser
+from facekit.inference.model_file import ModelFile
+from facekit.jobs.configuration import config_folder
+
+ROOT = Path(__file__).parents[1]
+SMALLER = """
+facekit() {
+    case $1 in
+        # The hub may be out of reach, so a team's catalogue stands in for it.
+        train) set -- "$@" model=mobilefacenet trainer.max_epochs=1 ;;
+        prune) set -- "$@" recover.steps=2 calibration_images=32 cut.steps=1 batch_size=8 data.holdout=0.3 ;;
+    esac
+    command facekit "$@"
+}
+"""
+
+
+@pytest.fixture
+def follow(tmp_path, yunet, lfw):
+    """Runs a guide in a folder that has the photos that the guides speak of."""
+    folders = [x for x in sorted((lfw / "photos").iterdir()) if len(list(x.iterdir())) >= 3]
+    for name, chosen in (("photos", folders[:16]), ("others", folders[16:26])):
+        for photo in (file for folder in chosen for file in sorted(folder.iterdir())[:4]):
+            (tmp_path / name / photo.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(photo, tmp_path / name / photo.parent.name)
+    variables = {"FACEKIT_DETECTOR": str(yunet), "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+    if wheel := os.environ.get("FACEKIT_WHEEL"):
+        variables["PYTHONPATH"] = wheel
+
+    def run(guide, **more):
+        text = (ROOT / "docs/guides" / guide).read_text()
+        for name, content in re.findall(r"`([\w./]+)`[^`]*:\n\n```(?:python|yaml)\n(.*?)```", text, re.DOTALL):
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text(content)
+        script = SMALLER + "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
+        environment = os.environ | variables | more
+        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    return run
+
+
+def test_photos_to_gallery(follow, facekit, recogniser, portraits, yunet):
+    facekit("zoo", "push", recogniser, "team")
+    name, photos = next(iter(portraits.items()))
+    shutil.copy(photos[0], "new.jpg")
+    # The guide expects every photo to be usable for enrolling.
+    for photo in facekit("prepare", "photos", "check", "--detector", yunet, "--json").json["rejects"]:
+        os.remove(photo)
+    said = follow("photos-to-gallery.md", FACEKIT_ZOO="team")
+    assert name in said.split("new.jpg:")[1] and ModelFile.open("small.onnx").card.calibration.people == 10
+
+
+def test_twice_as_fast(follow, shared, tmp_path):
+    shutil.copy(shared / "data/models/mobilefacenet_casia.onnx", tmp_path / "theirs.onnx")
+    (tmp_path / "photos").rename(tmp_path / "faces"), (tmp_path / "others").rename(tmp_path / "people")
+    assert "Accuracy was not measured" in follow("twice-as-fast.md")
+    report = json.loads((tmp_path / "fast.report.json").read_text())
+    assert report["child"]["macs"] < 0.8 * report["parent"]["macs"] and (tmp_path / "accuracy.html").exists()
+
+
+def test_new_criterion(follow, recogniser, att, tmp_path):
+    shutil.copy(recogniser, tmp_path / "model.onnx")
+    (tmp_path / "crops").symlink_to(att)
+    assert re.search(r"mobilefacenet +cut-0 +cut-1 +cut-2 +cut-3 +masked", follow("new-criterion.md"))
+    assert len({file.read_bytes()[:-2000] for file in tmp_path.glob("sweep/*.onnx")}) == 5
+
+
+PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
+def test_a_page_names_only_what_exists(page):
+    text = page.read_text()
+    for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / link if link else page
+        assert target.exists(), link
+        headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
+        assert not anchor or anchor in [re.sub(r"[^\w -]", "", x).lower().replace(" ", "-") for x in headings], anchor
+    for path in re.findall(r"\b(?:scripts|src|conf)/[\w/.]*\w", text):
+        assert (ROOT / path).exists(), path
+    for command in re.findall(r"(?:^|`)facekit ([a-z]+)(?= [^a-z]|[ `]\S*[`=.]|`)", text, re.MULTILINE):
+        assert f"    {command} " in build_parser().format_help(), command
+    for group, name in re.findall(r"(?<![.\w])(experiment|head|optimizer|pruning)=([a-z]\w+)", text):
+        assert name == "spread" or (config_folder() / group / f"{name}.yaml").exists(), name
