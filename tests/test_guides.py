@@ -93,6 +93,6 @@ def test_a_page_names_only_what_exists(page):
     for path in re.findall(r"\b(?:scripts|src|conf)/[\w/.]*\w", text):
         assert (ROOT / path).exists(), path
     for command in re.findall(r"(?:^|`)facekit ([a-z]+)(?= [^a-z]|[ `]\S*[`=.]|`)", text, re.MULTILINE):
-        assert f"    {command} " in build_parser().format_help(), command
+        assert re.search(rf"\n    {command}\s", build_parser().format_help()), command
     for group, name in re.findall(r"(?<![.\w])(experiment|head|optimizer|pruning)=([a-z]\w+)", text):
         assert name == "spread" or (config_folder() / group / f"{name}.yaml").exists(), name

@@ -148,3 +148,22 @@ def test_other_files_are_left_alone(path, tmp_path):
         with pytest.raises(FacekitError, match=file.name):
             Gallery(file)
         assert file.read_bytes() == before
+
+
+def test_the_vectors_in_memory_follow_any_order_of_changes(pipeline, tmp_path):
+    random = np.random.default_rng(0)
+    vectors, enrolled = np.eye(8, 128, dtype=np.float32), set()
+    with Gallery(tmp_path / "a.db", pipeline) as gallery, Gallery(tmp_path / "a.db", pipeline) as other:
+        for person, writer, leaves, looks in zip(
+            random.integers(8, size=150), *(random.random((3, 150)) < 0.4), strict=True
+        ):
+            if leaves and person in enrolled:
+                (other if writer else gallery).remove(str(person))
+                enrolled.remove(person)
+            else:
+                (other if writer else gallery).add_embeddings([str(person)], vectors[person])
+                enrolled.add(person)
+            if not looks:
+                assert [x.name for x in gallery.search(vectors)] == [
+                    str(x) if x in enrolled else None for x in range(8)
+                ]

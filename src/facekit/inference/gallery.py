@@ -17,6 +17,7 @@ from facekit.core.files import PathLike, read_bytes
 from facekit.core.folders import find_files
 from facekit.core.image import MAX_FILE_BYTES, ImageSource
 from facekit.core.parallel import progress
+from facekit.inference.gallery_index import GalleryIndex
 from facekit.inference.gallery_store import GalleryStore
 from facekit.inference.pipeline import Pipeline
 
@@ -61,7 +62,7 @@ class Gallery:
             raise FacekitError(f"the false-match rate is {far}; it must be above 0 and at most {MAX_FAR}")
         self.pipeline, self.far = pipeline or Pipeline(), far
         self._store = GalleryStore(path, create)
-        self._loaded: tuple[object, list[str], np.ndarray] = (None, [], np.zeros((0, 0)))
+        self._index = GalleryIndex()
 
     def __enter__(self) -> Self:
         return self
@@ -81,6 +82,7 @@ class Gallery:
         """Erase people from the file: all of them or, if one is unknown, none."""
         with self._store.transaction(write=True) as database:
             for name in dict.fromkeys(map(_normal, names)):
+                self._index.forget()
                 if not database.execute("DELETE FROM faces WHERE name = ?", (name,)).rowcount:
                     raise FacekitError(f"{self._store.path}: nobody is enrolled as {name!r}")
         self._store.compact()
@@ -126,10 +128,10 @@ class Gallery:
         """The exact nearest enrolled face to each row, if it is near enough."""
         queries = self._checked(embeddings)
         names, enrolled = self._contents()
-        if not names:
+        if not len(enrolled):
             return [Match(None, None)] * len(queries)
         threshold, matches = self.threshold()[0], []
-        step = max(1, MAX_SCORES // len(names))
+        step = max(1, MAX_SCORES // len(enrolled))
         for start in range(0, len(queries), step):
             for scores in queries[start : start + step] @ enrolled.T:
                 nearest = int(scores.argmax())
@@ -141,7 +143,7 @@ class Gallery:
         model = self.pipeline.embedder.model
         calibration = model.card.require_calibration(model.source)
         # A stranger has a chance against each enrolled face.
-        return calibration.threshold_at(min(calibration.far, self.far / max(len(self._contents()[0]), 1)))
+        return calibration.threshold_at(min(calibration.far, self.far / max(len(self._contents()[1]), 1)))
 
     def migrate(self, photos: PathLike | None = None) -> int:
         """Embed every face again with this pipeline's model. `photos` is searched for files that have moved."""
@@ -166,6 +168,7 @@ class Gallery:
                     f"{self._store.path}: unchanged, as {len(problems)} of {len(faces)} photos are unusable "
                     f"({'; '.join(problems[:3])}). Give --photos DIR if they moved, or enrol those people anew"
                 )
+            self._index.forget()
             database.execute("DELETE FROM faces")
             database.execute("DELETE FROM model")
             self._insert(database, (row for _, row in results))
@@ -187,6 +190,7 @@ class Gallery:
         with self._store.transaction(write=True) as database:
             if replace:
                 rows = list(rows)
+                self._index.forget()
                 database.executemany("DELETE FROM faces WHERE name = ?", {row[:1] for row in rows})
             self._insert(database, rows)
         if replace:
@@ -212,19 +216,7 @@ class Gallery:
     def _contents(self) -> tuple[list[str], np.ndarray]:
         with self._store.transaction() as database:
             self._check_model(database)
-            # The first changes with other connections' commits, the second with our own.
-            version = database.execute("PRAGMA data_version").fetchone(), database.total_changes
-            if version != self._loaded[0]:
-                names, vectors = [], bytearray()
-                for name, embedding in database.execute("SELECT name, embedding FROM faces ORDER BY id"):
-                    names.append(name)
-                    vectors += embedding
-                self._loaded = (
-                    version,
-                    names,
-                    np.frombuffer(vectors, "<f4").reshape(-1, self.pipeline.embedder.dimension).copy(),
-                )
-            return self._loaded[1:]
+            return self._index.current(database, self.pipeline.embedder.dimension)
 
     def _checked(self, embeddings: np.ndarray) -> np.ndarray:
         rows, size = np.atleast_2d(np.asarray(embeddings, "<f4")), self.pipeline.embedder.dimension

@@ -17,6 +17,8 @@ def read_backbone(saved: Mapping[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
     if "layer1.0.prelu.weight" in weights:
         depths: dict[tuple[int, ...], int] = {blocks: depth for depth, blocks in BLOCKS.items()}
         blocks = tuple(_count(weights, rf"layer{stage}\.\d+\.conv1\.weight") for stage in (1, 2, 3, 4))
+        if blocks not in depths:
+            raise ValueError(f"it is an IResNet with {blocks} blocks; facekit has those of depth 18 to 100")
         arguments: dict[str, Any] = {"embedding_size": len(weights["fc.weight"]), "depth": depths[blocks]}
         module = IResNet(**arguments)
     elif "conv_sep.layers.0.weight" in weights:

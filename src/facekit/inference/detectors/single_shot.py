@@ -67,9 +67,10 @@ class SingleShot(Detector):
             ]
         )
         rows = suppress(rows, self.overlap, rows[:, -2])
-        for row in rows:
-            if row[-1] < 0.75 and sizes(row[None])[0] * row[-1] < ROUGH:
-                self._improve_landmarks(photo, row[:-2])
+        # Scoring asks for hundreds of unlikely faces, whose landmarks are not worth a look each.
+        rough = (rows[:, -1] < 0.75) & (sizes(rows) * rows[:, -1] < ROUGH) & (rows[:, SCORE] >= self.hint_score)
+        for index in np.flatnonzero(rough):
+            self._improve_landmarks(photo, rows[index, :-2])
         return rows[:, :-2]
 
     def _close_ups(self, photo: Photo, smallest: float) -> tuple[np.ndarray, float]:
