@@ -29,8 +29,8 @@ def peer_cut(parent, probe, variant, share):
     dense = parent.module
     for batch in probe.batches if importance == "taylor" else ():
         probe.loss(dense, batch).backward()
-    # The layers that give scores, boxes and landmarks.
-    outputs = [layer for layer in dense.children() if len(layer.weight) in (1, 2, 4, 8, 10, 20)]
+    # The outputs, and the narrow layers that facekit leaves whole too: cutting those destroys the model.
+    outputs = [layer for layer in dense.children() if len(layer.weight) <= 20]
 
     def at(ratio):
         model = copy.deepcopy(dense)
@@ -51,7 +51,7 @@ def peer_cut(parent, probe, variant, share):
         model.zero_grad()
         return model
 
-    models = [at(ratio) for ratio in (0.01, 0.05, 0.1, 0.15, 0.2, 0.25, 0.3, 0.4, 0.5)]
+    models = [at(ratio) for ratio in torch.arange(0.15, 0.51, 0.025).tolist()]
     shares = device_for(parent, Compute()).latency_shares(models)
     print("Shares of the time:", [round(x, 2) for x in shares])
     return next(model for model, measured in zip(models, shares, strict=True) if measured <= share)

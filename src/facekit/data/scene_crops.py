@@ -70,10 +70,12 @@ class SceneCrops(Dataset[tuple[np.ndarray, np.ndarray]]):
         extent = np.array([photo.width, photo.height])
         if scene.counts.any() and random.random() > ANYWHERE:
             # Around one face, shown at any size from the smallest that a detector finds to most of the window.
-            box = scene.boxes[random.choice(np.flatnonzero(scene.counts))]
-            size = np.sqrt(sides(box).prod())
+            # Large faces are preferred, since a window on a small one holds many more.
+            areas = (sides(scene.boxes).prod(1) * scene.counts).astype(np.float64)
+            face = random.choice(len(areas), p=areas / areas.sum())
+            box, size = scene.boxes[face], np.sqrt(areas[face])
             largest = max(min(LARGEST_SHARE * side * size / sides(box).max(), MAX_ZOOM * size), SMALLEST)
-            scale = min(np.exp(random.uniform(np.log(SMALLEST), np.log(largest))) / size, MAX_ZOOM)
+            scale = min(SMALLEST * (largest / SMALLEST) ** random.random() ** 0.6 / size, MAX_ZOOM)
             scale = max(scale, min(largest / size, 0.5 * side / extent.max()))
             corner = box[:2] * scale - random.random(2) * (side - sides(box) * scale)
         else:
