@@ -13,9 +13,11 @@ import pytest
 from facekit import Pipeline
 from facekit.cli.main import main
 from facekit.core.image import encode_image, read_image, resize
+from facekit.evaluation import latency
 from facekit.evaluation.protocols import from_people
 from facekit.evaluation.verification import evaluate
 from facekit.inference.presets import import_model
+from facekit.inference.tuning import median_milliseconds
 
 SHARED = Path(__file__).parents[2] / "shared"
 CONNECTIONS = []
@@ -41,6 +43,8 @@ def isolated(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         # The command does this before OpenCV is imported; here it already is.
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
+        # No test judges a time, so reports need not measure one well.
+        patch.setattr(latency, "median_milliseconds", lambda jobs, *_, **__: median_milliseconds(jobs, 0.05, 3))
         patch.setenv("FACEKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
         for name in ("FACEKIT_MODEL", "FACEKIT_DETECTOR", "FACEKIT_DEBUG", "FACEKIT_ZOO"):
             patch.delenv(name, raising=False)

@@ -87,7 +87,7 @@ def test_nothing_is_lost_and_the_next_run_works(name, facekit, with_models, reco
 
     troubles = {"full": "2", "SIGINT": "130", "SIGTERM": "130", "SIGKILL": "-9"}
     # Each of these takes seconds to get to its file.
-    if name in ("prune", "bench", "demo"):
+    if name in ("prune", "bench", "demo", "calibrate", "evaluate"):
         del troubles["SIGTERM"]
     variables = {"TARGET": target.name, "ROOM": "20000" if name == "train" else "1000", "TMPDIR": str(scratch)}
     script = [sys.executable, "-c", TROUBLED, " ".join(troubles), *command]

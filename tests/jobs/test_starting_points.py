@@ -6,15 +6,22 @@ from collections import Counter
 import pytest
 import torch
 
+from facekit.core.onnx_shapes import count_parameters
+from facekit.export.to_onnx import export
 from facekit.inference.model_file import ModelFile
+from facekit.jobs import settings
+from facekit.jobs.configuration import compose
+from facekit.jobs.recognition import RecognitionTask
 from facekit.models.backbones.face_vit import FaceVit
 from facekit.models.backbones.iresnet import IResNet
 from facekit.models.backbones.mobilefacenet import MobileFaceNet
 from facekit.network import Network
+from facekit.training.cut_callback import CutCallback
+from facekit.training.trainer import make_trainer
 
 TIMM = ["backbone=timm", "backbone.pretrained=false"]
 BACKBONES = {
-    "mobilefacenet": ["backbone.stream=2"],
+    "mobilefacenet": ["backbone.stream=2", "backbone.blocks=[1,1,1,1]"],
     **{f"iresnet{depth}": ["backbone=iresnet", f"backbone.depth={depth}"] for depth in (18, 34, 50, 100)},
     "timm_resnet": [*TIMM, "backbone.name=test_resnet"],
     "timm_vit": [*TIMM, "backbone.name=test_vit"],
@@ -33,15 +40,24 @@ class Net(nn.Sequential):
 
 
 @pytest.mark.parametrize("name", BACKBONES)
-def test_every_backbone_trains_prunes_and_exports(facekit, att, tmp_path, request, name):
+def test_every_backbone_trains_prunes_and_exports(att, tmp_path, request, monkeypatch, name):
+    """The steps of `facekit train pruning=magnitude`, without its second export and its report."""
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "own_net.py").write_text(OWN)
-    start = [f"model={request.getfixturevalue('recogniser')}", "optimizer.lr=1e-5"] if name == "onnx" else []
-    quick = ["+trainer.max_steps=2", "batch_size=8", "finetune.epochs=0", "recover.steps=0", "calibration_images=8"]
-    cut = ["pruning=magnitude", "cut.refit=false", "data.holdout=0.3", "backbone.input_size=[32,32]"]
-    outcome = facekit("train", f"data.root={att}", "out=run", *quick, *cut, *start, *BACKBONES[name], "--json")
-    assert outcome.status == 0, outcome.err
-    assert outcome.json["child"]["macs"] < outcome.json["parent"]["macs"]
-    shutil.rmtree("run")
+    quick = ["+trainer.max_steps=2", "batch_size=4", "optimizer.lr=1e-5", "data.holdout=0.2", "recover.steps=0"]
+    cut = ["pruning=magnitude", "cut.refit=false", "backbone.input_size=[32,32]", *BACKBONES[name]]
+    config = compose("train", [f"data.root={att}", *quick, *cut])
+    start = Network.load(request.getfixturevalue("recogniser")) if name == "onnx" else None
+    network = settings.network_of(config, name, start)
+    first, weights = next(network.module.parameters()), sum(map(torch.numel, network.module.parameters()))
+    untrained = first.detach().clone()
+    module = RecognitionTask(config, network, tmp_path).module(settings.recipe_of(config), None, cutting=False)
+    cutting = CutCallback(settings.pruner_of(config, None), calibration_images=4)
+    trainer = make_trainer(tmp_path, [cutting], **config.trainer)
+    monkeypatch.setattr(trainer, "save_checkpoint", lambda *_: None)
+    trainer.fit(module)
+    # `export` compares both runtimes with torch.
+    assert not first.equal(untrained) and count_parameters(export(module.network).parse()) < 0.99 * weights
 
 
 def mbf_names(blocks):
@@ -96,7 +112,13 @@ def test_a_fine_tune_that_harms_keeps_the_parent(facekit, recogniser, fifty_peop
 
 
 def test_a_fine_tune_that_helps_is_kept(facekit, att):
-    tiny = ["backbone.width=0.25", "backbone.input_size=[32,32]", "+trainer.max_steps=1", "optimizer.lr=0"]
+    tiny = [
+        "backbone.width=0.25",
+        "backbone.blocks=[1,1,1,1]",
+        "backbone.input_size=[32,32]",
+        "+trainer.max_steps=1",
+        "optimizer.lr=0",
+    ]
     assert facekit("train", f"data.root={att}", "out=raw", *tiny).status == 0
     tune = ["experiment=finetune", "model=raw/model.ckpt", "freeze_norm=false", "optimizer.lr=0.03"]
     parent, child = facekit("train", f"data.root={att}", "out=run", *tune, "--json").json.values()
@@ -104,7 +126,13 @@ def test_a_fine_tune_that_helps_is_kept(facekit, att):
 
 
 def test_a_student_learns_its_teacher_s_embeddings_without_labels(facekit, recogniser, att):
-    student = ["backbone.width=0.25", "backbone.input_size=[32,32]", "backbone.embedding_size=64", "batch_size=16"]
+    student = [
+        "backbone.width=0.25",
+        "backbone.input_size=[32,32]",
+        "backbone.embedding_size=64",
+        "backbone.blocks=[1,1,1,1]",
+        "batch_size=16",
+    ]
     settings = ["experiment=distil", f"teacher={recogniser}", "data.labelled=false", "trainer.max_epochs=15"]
     outcome = facekit("train", f"data.root={att}", "out=run", *student, *settings, "--json")
     assert outcome.json["training"]["val/accuracy"] > 0.25

@@ -17,6 +17,7 @@ from facekit.training.recognition import RecognitionModule
 
 TINY = [
     "backbone.width=0.25",
+    "backbone.blocks=[1,1,1,1]",
     "backbone.input_size=[48,48]",
     "batch_size=16",
     "trainer.max_epochs=2",
@@ -25,7 +26,7 @@ TINY = [
 
 
 def zeros(checkpoint):
-    return float((Network.load(checkpoint).module.blocks[8].expand[0].weight == 0).float().mean())
+    return float((Network.load(checkpoint).module.blocks[3].expand[0].weight == 0).float().mean())
 
 
 def test_a_masked_run_learns_and_leaves_everything(facekit, att, tmp_path):

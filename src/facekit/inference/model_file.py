@@ -24,6 +24,7 @@ class ModelFile:
     def __init__(self, content: bytes, source: str, cacheable: bool = True) -> None:
         self.content, self.source, self.cacheable = content, source, cacheable
         self._digest = hashlib.sha256(content).hexdigest() if cacheable else ""
+        self.choices: dict[object, bytes] = {}
 
     @classmethod
     def open(cls, model: "ModelSource | None", task: str | None = None) -> "ModelFile":

@@ -56,7 +56,10 @@ def choose(model: ModelFile, threads: int, runtime: str | None = None, precision
     if precision == "int8" and not model.card.quantised:
         raise FacekitError(f"{model.source}: is not quantised; make an int8 file with `facekit export --int8`")
     key = ("choice", cpu_identity(), _installed_runtimes(), threads, runtime, precision)
-    return Choice(*json.loads(model.derived(key, lambda: _measure(model, threads, runtime, precision))))
+    # A model that is only in memory has no place in the cache, and a job asks about it several times.
+    if (asked := (threads, runtime, precision)) not in model.choices:
+        model.choices[asked] = model.derived(key, lambda: _measure(model, *asked))
+    return Choice(*json.loads(model.choices[asked]))
 
 
 def _installed_runtimes() -> list[object]:
