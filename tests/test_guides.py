@@ -20,7 +20,8 @@ facekit() {
     case $1 in
         # The hub may be out of reach, so a team's catalogue stands in for it.
         train) set -- "$@" model=mobilefacenet trainer.max_epochs=1 ;;
-        prune) set -- "$@" recover.steps=2 calibration_images=8 cut.steps=1 cut.trim=false batch_size=4 data.holdout=0.3 ;;
+        prune) set -- "$@" recover.steps=2 calibration_images=8 cut.steps=1 \
+            cut.trim=false batch_size=4 data.holdout=0.3 ;;
     esac
     command facekit "$@"
 }

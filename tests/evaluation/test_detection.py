@@ -1,8 +1,14 @@
 import numpy as np
 import pytest
 
-from facekit.core.scenes import Scene, overlaps
-from facekit.evaluation.detection import average_precision, landmark_error
+from facekit import Pipeline
+from facekit.core.scenes import Scene, overlaps, read_scenes
+from facekit.evaluation.detection import all_detections, average_precision, landmark_error
+from facekit.evaluation.detector_comparison import calibrate_detector
+from facekit.export.to_onnx import to_onnx
+from facekit.inference.engine import Compute
+from facekit.inference.model_file import ModelFile
+from facekit.network import Network
 
 
 def by_the_rules(detections, scenes):
@@ -43,3 +49,16 @@ def test_the_command_scores_wider_s_three_lists(facekit, wider, yunet, tmp_path)
     ap = facekit("evaluate", "--detector", yunet, "--labels", labels, "--quick", "--json").json["ap"]
     assert ap["easy"] > ap["medium"] > ap["hard"] > 0.4 and ap["easy"] > 0.8
     facekit("evaluate", "--detector", yunet, "--labels", labels, "--images", tmp_path).refused("does not exist")
+
+
+def test_a_timid_child_gets_the_score_at_which_it_finds_as_many_faces(wider, scrfd):
+    parent, network = ModelFile.open(scrfd), Network.load(scrfd)
+    for layer in network.module.children():
+        if len(layer.weight) == 2:
+            layer.bias.data -= 0.3
+    scenes = read_scenes(wider / "wider_face_val_bbx_gt.txt")[:8]
+    child = calibrate_detector(parent, to_onnx(network), scenes, Compute())
+    before, after = (sum(map(len, all_detections(Pipeline(detector=x), scenes))) for x in (parent, child))
+    assert (
+        child.card.min_score == pytest.approx(1 / (1 + np.exp(0.3)), abs=0.02) and abs(before - after) <= 0.03 * before
+    )

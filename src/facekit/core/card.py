@@ -73,6 +73,8 @@ class ModelCard:
     calibration: Calibration | None = None
     # What the makers of this very model accept at. It comes with no false-accept rate.
     published_threshold: float | None = None
+    # From which score a detector reports a face. None: what is usual for its family.
+    min_score: float | None = None
     licence: str = "unknown"
     training_data: str = "unknown"
     parent: str | None = None
@@ -85,8 +87,8 @@ class ModelCard:
             raise ValueError(f"unknown colour order {self.colour!r}")
         if not (math.isfinite(self.mean) and 0 < self.std < math.inf):
             raise ValueError("mean and std must be finite, and std above 0")
-        if self.published_threshold is not None and not 0 < self.published_threshold < 1:
-            raise ValueError("the published threshold is out of range")
+        if not all(value is None or 0 < value < 1 for value in (self.published_threshold, self.min_score)):
+            raise ValueError("the published threshold or the least score is out of range")
         if not all(isinstance(text, str) for text in (self.name, self.licence, self.training_data, self.parent or "")):
             raise ValueError("a name, a licence or the training data is not text")
         if self.task == RECOGNITION:

@@ -18,6 +18,8 @@ from facekit.inference.model_file import ModelFile
 from facekit.inference.pipeline import Pipeline
 
 PICTURES, PICTURE_WIDTH = 3, 480
+# Beyond this, the faces that a lower score adds would mostly be false.
+MOST_LOWERING, ENOUGH_FACES = 0.7, 50
 # Smaller faces are of no use to a recogniser.
 RECOGNISABLE = 32
 
@@ -35,6 +37,7 @@ def compare_detectors(
         pipeline = Pipeline(detector=model, min_score=LEAST_SCORE, **asdict(compute))
         found = all_detections(pipeline, scenes)
         facts.append({"model": model.card.name, **asdict(cost), **score_detections(found, scenes, levels)})
+        facts[-1]["min_score"] = pipeline.detector.default_score
         sure.append([rows[rows[:, SCORE] >= pipeline.detector.default_score] for rows in found])
     parents = [
         Scene.of(scene.path, rows[:, :4], sides(rows).min(1) >= RECOGNISABLE, rows[:, SCORE + 1 :])
@@ -53,6 +56,18 @@ def compare_detectors(
         for index in shown
     ]
     return Comparison(facts, [], notes, pictures)
+
+
+def calibrate_detector(parent: ModelFile, child: ModelFile, scenes: Sequence[Scene], compute: Compute) -> ModelFile:
+    """A cut model is less sure of itself, so it gets the score at which it reports as many faces as its parent."""
+    theirs = Pipeline(detector=parent, **asdict(compute))
+    usual, count = theirs.detector.default_score, sum(map(len, all_detections(theirs, scenes)))
+    if count < ENOUGH_FACES:
+        return child
+    least = MOST_LOWERING * usual
+    found = all_detections(Pipeline(detector=child, min_score=least, **asdict(compute)), scenes)
+    scores = np.sort(np.concatenate(found)[:, SCORE])[::-1]
+    return child.with_card(min_score=min(float(scores[count - 1]), usual) if count <= len(scores) else least)
 
 
 def _picture(model: ModelFile, scene: Scene, rows: np.ndarray) -> tuple[str, bytes]:

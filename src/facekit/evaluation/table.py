@@ -30,6 +30,7 @@ _ROWS: dict[str, Callable[[Any], dict[str, str]]] = {
     "images_without_face": lambda x: {"Photos with no face": f"{x:,}"} if x else {},
     "ap": lambda x: {f"AP, {level} faces": _percent(value) for level, value in x.items()},
     "landmark_error": lambda x: {"Landmark error, of the face's size": _percent(x)},
+    "min_score": lambda x: {"Reports faces from a score of": f"{x:.3f}"},
     "landmark_shift": lambda x: {"Landmarks from the parent's": _percent(x)},
     "agreement": lambda x: {"Cosine to the parent": f"{x:.3f}"},
     "calibration": lambda x: {"Stored threshold": f"{x['threshold']:.3f} (FAR {x['far']:g})"},

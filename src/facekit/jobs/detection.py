@@ -21,7 +21,7 @@ from facekit.data.scene_crops import SceneCrops, collate
 from facekit.data.teaching import UNSURE, add_landmarks, label_photos
 from facekit.evaluation.comparison import Comparison
 from facekit.evaluation.detection import by_difficulty, lists_beside
-from facekit.evaluation.detector_comparison import compare_detectors
+from facekit.evaluation.detector_comparison import calibrate_detector, compare_detectors
 from facekit.export.to_onnx import to_onnx
 from facekit.inference.detectors.single_shot import CELL
 from facekit.inference.engine import Compute
@@ -39,6 +39,7 @@ MAX_HELD_OUT, MIN_WINDOWS = 200, 64
 
 
 class DetectionTask:
+    tuning: Sequence[Scene]
     final: Sequence[Scene]
 
     def __init__(self, config: DictConfig, network: Network, scratch: Path) -> None:
@@ -73,7 +74,7 @@ class DetectionTask:
             raise FacekitError(f"{source}: there is no face in its photos")
         count = min(max(round(config.data.holdout * len(scenes) / 2), 1), MAX_HELD_OUT)
         scenes = [scenes[index] for index in np.random.default_rng(0).permutation(len(scenes))]
-        tuning, scenes = scenes[:count], scenes[count:]
+        self.tuning, scenes = scenes[:count], scenes[count:]
         if scoring.labels:
             self.final = read_scenes(scoring.labels, scoring.images)
             if missing := [scene.path for scene in self.final if not Path(scene.path).is_file()]:
@@ -87,7 +88,7 @@ class DetectionTask:
         if len(scenes) < 2:
             raise FacekitError(f"{source}: has too few photos to hold some out for scoring")
         side = config.data.window
-        fixed = SceneCrops(tuning, side, augment=False, repeats=max(2, MIN_WINDOWS // count))
+        fixed = SceneCrops(self.tuning, side, augment=False, repeats=max(2, MIN_WINDOWS // count))
         return SceneCrops(scenes, side, repeats=config.data.windows_a_photo), fixed
 
     def module(self, recipe: Recipe, teacher: Network | None, cutting: bool) -> DetectionModule:
@@ -110,7 +111,7 @@ class DetectionTask:
         return detector_probe(parent, [(parent.inputs(x), faces) for x, faces in batches], stream, validation)
 
     def calibrated(self, parent: ModelFile, child: ModelFile, compute: Compute) -> ModelFile:
-        return child
+        return child if child is parent else calibrate_detector(parent, child, self.tuning, compute)
 
     def compare(self, parent: ModelFile, child: ModelFile, compute: Compute) -> Comparison:
         labels = self.config.eval.labels

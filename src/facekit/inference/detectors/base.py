@@ -24,6 +24,7 @@ class Detector(ABC):
 
     def __init__(self, model: ModelFile, compute: Compute, min_score: float | None, quick: bool) -> None:
         self.model, self.quick = model, quick
+        self.default_score = model.card.min_score or self.default_score
         self.min_score = self.default_score if min_score is None else min_score
         if not 0 < self.min_score <= 1:
             raise FacekitError(f"the least score is {min_score}; it must be above 0 and at most 1")
