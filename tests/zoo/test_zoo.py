@@ -151,6 +151,16 @@ def test_a_catalogue_names_no_file_outside_its_folder(file):
         parse_catalogue(json.dumps({"format_version": 1, "models": {"x": entry}}).encode(), "here")
 
 
+def test_a_catalogue_s_values_have_their_types():
+    def read(**changes):
+        entry = {"task": " Detection", "file": "a.onnx", "sha256": "A" * 64} | changes
+        return parse_catalogue(json.dumps({"format_version": 1, "models": {"x": entry}}).encode(), "here")["x"]
+
+    assert (read().task, read().sha256) == ("detection", "a" * 64)
+    with pytest.raises(FacekitError, match="commercial cannot be 'false'"):
+        read(commercial="false")
+
+
 def test_a_real_timm_model_downloads_from_the_real_hub(tmp_path):
     from facekit.zoo import hub
 

@@ -106,7 +106,7 @@ class ModelCard:
 
     def child(self, name: str) -> "ModelCard":
         """The terms and training data carry over to changed weights. Thresholds do not."""
-        return replace(self, name=name, parent=self.name, calibration=None, published_threshold=None)
+        return replace(self, name=name, parent=self.name, calibration=None, published_threshold=None, min_score=None)
 
     def require_calibration(self, source: str) -> Calibration:
         if self.calibration is None:

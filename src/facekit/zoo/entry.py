@@ -2,7 +2,7 @@
 
 import json
 import re
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import PurePosixPath
 
 from facekit.core.card import DETECTION, RECOGNITION
@@ -36,6 +36,9 @@ class Entry:
     home: str | None = None
 
     def __post_init__(self) -> None:
+        for field in fields(self):
+            if not isinstance(value := getattr(self, field.name), field.type):  # type: ignore[arg-type]
+                raise ValueError(f"{self.name}'s {field.name} cannot be {value!r}")
         if not NAME.fullmatch(self.name):
             raise ValueError(f"the name {self.name!r} may hold only letters, digits, - and _")
         if self.task not in (RECOGNITION, DETECTION):
@@ -55,8 +58,8 @@ def parse_catalogue(content: bytes, source: object, home: str | None = None) -> 
         if values["format_version"] > FORMAT_VERSION:
             raise FacekitError(f"{source}: has catalogue format {values['format_version']}; upgrade facekit")
         return {
-            name: Entry(name, **fields | {"sha256": fields["sha256"].lower(), "home": home})
-            for name, fields in values["models"].items()
+            name: Entry(name, **given | {key: given[key].strip().lower() for key in ("task", "sha256")}, home=home)
+            for name, given in values["models"].items()
         }
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
@@ -65,7 +68,6 @@ def parse_catalogue(content: bytes, source: object, home: str | None = None) -> 
 
 def format_catalogue(entries: dict[str, Entry]) -> bytes:
     models = {name: entry.to_json() for name, entry in entries.items()}
-    for fields in models.values():
-        del fields["name"]
-        fields.pop("home", None)
+    for model in models.values():
+        del model["name"]
     return json.dumps({"format_version": FORMAT_VERSION, "models": models}, indent=2).encode()
