@@ -29,7 +29,8 @@ size = int(sys.argv[1])
 pipeline, photo = Pipeline(), f"photo{size}.jpg"
 rows = np.random.default_rng(0).standard_normal((10_000 * size, 128), np.float32)
 rows /= np.linalg.norm(rows, axis=1, keepdims=True)
-gallery, leaving = Gallery(f"api{size}.db", pipeline), iter(range(9))
+gallery, numbers = Gallery(f"api{size}.db", pipeline), iter(range(9))
+pipeline.embed(photo)
 for name, call in {
     "Pipeline.detect": lambda: pipeline.detect(photo),
     "Pipeline.embed": lambda: pipeline.embed(photo),
@@ -40,9 +41,9 @@ for name, call in {
     "Gallery.search": lambda: gallery.search(rows[:1]),
     "Gallery.identify": lambda: gallery.identify(photo),
     "Gallery.enroll": lambda: gallery.enroll("a", photo),
-    "Gallery.enroll, then search": lambda: (gallery.enroll("a", photo), gallery.search(rows[:1])),
+    "Gallery.enroll, then search": lambda: (gallery.enroll(f"b{next(numbers)}", photo), gallery.search(rows[:1])),
     "Gallery.people": gallery.people,
-    "Gallery.remove": lambda: gallery.remove(str(next(leaving))),
+    "Gallery.remove": lambda: gallery.remove(str(next(numbers))),
 }.items():
 
     print(name, 1000 * sorted(timeit.repeat(call, number=1, repeat=3))[1], sep="\\t")

@@ -5,14 +5,13 @@ A VARIANT is magnitude or taylor, a dash, and local or global. `scripts/pipeline
 """
 
 import argparse
-import copy
 import logging
 import subprocess
 import sys
 import time
 
 import torch
-import torch_pruning as tp
+from torch_pruning_peer import cut
 
 from facekit.export.to_onnx import export
 from facekit.inference.engine import Compute
@@ -25,33 +24,12 @@ from facekit.training.probes import device_for
 
 def peer_cut(parent, probe, variant, share):
     """The lowest ratio that reaches the share of the time."""
-    importance, scope = variant.split("-")
     dense = parent.module
-    for batch in probe.batches if importance == "taylor" else ():
+    for batch in probe.batches if variant.startswith("taylor") else ():
         probe.loss(dense, batch).backward()
     # The outputs, and the narrow layers that facekit leaves whole too: cutting those destroys the model.
-    outputs = [layer for layer in dense.children() if len(layer.weight) <= 20]
-
-    def at(ratio):
-        model = copy.deepcopy(dense)
-        for copied, original in zip(model.parameters(), dense.parameters(), strict=True):
-            copied.grad = None if original.grad is None else original.grad.clone()
-        tp.pruner.BasePruner(
-            model,
-            probe.example,
-            tp.importance.GroupTaylorImportance()
-            if importance == "taylor"
-            else tp.importance.GroupMagnitudeImportance(),
-            pruning_ratio=ratio,
-            global_pruning=scope == "global",
-            isomorphic=scope == "global",
-            round_to=8,
-            ignored_layers=[x for x, y in zip(model.children(), dense.children(), strict=True) if y in outputs],
-        ).step()
-        model.zero_grad()
-        return model
-
-    models = [at(ratio) for ratio in torch.arange(0.15, 0.51, 0.025).tolist()]
+    ignored = [name for name, layer in dense.named_children() if len(layer.weight) <= 20]
+    models = [cut(dense, probe.example, variant, ignored, ratio) for ratio in torch.arange(0.15, 0.51, 0.025).tolist()]
     shares = device_for(parent, Compute()).latency_shares(models)
     print("Shares of the time:", [round(x, 2) for x in shares])
     return next(model for model, measured in zip(models, shares, strict=True) if measured <= share)

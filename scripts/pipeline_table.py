@@ -35,7 +35,7 @@ times = []
 for photos in samples:
     jobs = [functools.partial(lambda x, photos: list(x.scan(photos)), x, photos) for x in pipelines]
     times.append([time / len(photos) for time in median_milliseconds(jobs, seconds=0, rounds=3)])
-costs = measure_costs([pipeline.detector.model for pipeline in pipelines], Compute(), seconds=3)
+costs = measure_costs([pipeline.detector.model for pipeline in pipelines], Compute(threads=1), seconds=1.5)
 
 
 @functools.cache
@@ -47,7 +47,11 @@ def wider_ap(detector):
 
 
 print(f"{cpu_name()}, {Compute().threads} threads, {len(protocol.same):,} pairs\n")
-print("| Pipeline | Detector, ms | Portrait, ms | Scene, ms | MB | LFW | TAR at 1e-4 | AP |\n" + "|---" * 8 + "|")
+print(
+    "| Pipeline | Detector on one thread, ms | Portrait, ms | Scene, ms | MB | LFW | TAR at 1e-4 | AP |\n"
+    + "|---" * 8
+    + "|"
+)
 for pair, pipeline, cost, portrait, scene in zip(files, pipelines, costs, *times, strict=True):
     result = evaluate(pipeline, protocol)
     print(

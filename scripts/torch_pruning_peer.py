@@ -1,6 +1,7 @@
 """Torch-Pruning as its documentation uses it, followed by the usual embedding distillation."""
 
 import copy
+import functools
 import time
 
 import torch
@@ -27,36 +28,37 @@ class WithBatchNorm(MobileFaceNet):
         return super().forward(images[..., 8:104] * (127.5 / 128))
 
 
+def cut(dense, example, variant, ignored, ratio):
+    """A pruned copy. For Taylor's importance, `dense` holds gradients."""
+    importance, scope = variant.split("-")
+    model = copy.deepcopy(dense)
+    for copied, original in zip(model.parameters(), dense.parameters(), strict=True):
+        copied.grad = None if original.grad is None else original.grad.clone()
+    tp.pruner.BasePruner(
+        model,
+        example,
+        tp.importance.GroupTaylorImportance() if importance == "taylor" else tp.importance.GroupMagnitudeImportance(),
+        pruning_ratio=ratio,
+        global_pruning=scope == "global",
+        # Its README advises this for global pruning, and multiples of 8 for speed.
+        isomorphic=scope == "global",
+        round_to=8,
+        ignored_layers=[model.get_submodule(name) for name in ignored],
+    ).step()
+    model.zero_grad()
+    return model
+
+
 def prune(dense, variant, share, batches):
     """The lowest ratio that reaches the share of MACs."""
-    importance, scope = variant.split("-")
     example = batches[0][:1]
     allowed = share * _macs(dense, example)
     dense.zero_grad()
-    if importance == "taylor":
+    if variant.startswith("taylor"):
         for images in batches:
             instance_loss(dense, (images, None)).backward()
 
-    def at(ratio):
-        model = copy.deepcopy(dense)
-        for copied, original in zip(model.parameters(), dense.parameters(), strict=True):
-            copied.grad = None if original.grad is None else original.grad.clone()
-        tp.pruner.BasePruner(
-            model,
-            example,
-            tp.importance.GroupTaylorImportance()
-            if importance == "taylor"
-            else tp.importance.GroupMagnitudeImportance(p=2),
-            pruning_ratio=ratio,
-            global_pruning=scope == "global",
-            # Its README advises this for global pruning, and multiples of 8 for speed.
-            isomorphic=scope == "global",
-            round_to=8,
-            ignored_layers=[model.embed],
-        ).step()
-        model.zero_grad()
-        return model
-
+    at = functools.partial(cut, dense, example, variant, ["embed"])
     low, high = 0.0, 0.8
     for _ in range(9):
         middle = (low + high) / 2
