@@ -99,7 +99,7 @@ class TaskModule(pl.LightningModule, ABC):
     def train_dataloader(self) -> Any:
         trainer = self.trainer
         # Just after a resume, `current_epoch` is still one behind.
-        epoch = trainer.fit_loop.epoch_progress.current.processed
+        epoch = trainer.fit_loop.epoch_progress.current.processed  # type: ignore[attr-defined]
         return self.recipe.loading.training(self.data, epoch, trainer.global_rank, trainer.world_size, self.collate)
 
     def on_train_start(self) -> None:
