@@ -9,6 +9,7 @@ from pathlib import Path
 
 import cv2
 import pytest
+import threadpoolctl
 
 from facekit import Pipeline
 from facekit.cli.main import main
@@ -33,9 +34,14 @@ sys.addaudithook(note_connection)
 
 
 def pytest_configure(config):
-    if os.environ.get("PYTEST_XDIST_WORKER"):
-        # The workers already fill the cores.
-        os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # Every library takes all the cores that it sees, and spinning threads of two workers slow both several times.
+    if hasattr(config, "workerinput") and hasattr(os, "sched_setaffinity"):
+        cores, worker = sorted(os.sched_getaffinity(0)), int(config.workerinput["workerid"].removeprefix("gw"))
+        own = cores[worker % len(cores) :: config.workerinput["workercount"]]
+        os.sched_setaffinity(0, own)
+        os.environ["OMP_NUM_THREADS"] = str(len(own))
+        cv2.setNumThreads(len(own))
+        threadpoolctl.threadpool_limits(len(own))
 
 
 @pytest.fixture(scope="session", autouse=True)
