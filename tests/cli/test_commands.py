@@ -184,5 +184,5 @@ def test_import_checks_the_preset(facekit, shared):
 
 def test_bad_usage_is_one_line(facekit):
     facekit("frobnicate").refused("frobnicate")
-    facekit("detect", "a.jpg").refused("--detector")
+    facekit("detect", "a.jpg", "--detector", "gone.onnx").refused("gone.onnx")
     facekit("verify", "a.jpg").refused("required")

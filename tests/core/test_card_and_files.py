@@ -15,7 +15,7 @@ VERSION_1 = (
     ' "alignment": "five_point", "quantised": false, "calibration": {"far": 0.001, "thresholds": {"0.1": 0.1,'
     ' "0.01": 0.2,'
     ' "0.001": 0.3}, "people": 40, "impostor_pairs": 5000}, "licence": "MIT", "training_data": "ours", "parent": "p",'
-    ' "format_version": 1}'
+    ' "published_threshold": 0.4, "min_score": null, "format_version": 1}'
 )
 
 
