@@ -87,6 +87,6 @@ def test_bad_requests_get_one_line(facekit, recogniser, yunet, att):
     prune("budget.macs=50").refused("budget.macs")
     prune("budget.macs=0.5", "budget.latency=0.5").refused("choose one")
     prune("budget.macs=0.001").refused("out of reach")
-    prune(f"model={yunet}").refused("not a recogniser")
+    prune(f"model={yunet}", "eval.pairs=pairs.txt").refused("eval.labels")
     prune("model=gone.ckpt").refused("gone.ckpt")
     prune(f"profile={recogniser}").refused("not a profile")

@@ -108,7 +108,7 @@ def test_a_name_serves_wherever_a_model_does(team, facekit, att, portraits, yune
     calibrate = ["calibrate", "--model", "theirs", "--images", att, "--aligned"]
     facekit(*calibrate).refused("--out")
     assert facekit(*calibrate, "--out", "mine.onnx").status == 0
-    assert Gallery(tmp_path / "people.db", Pipeline("mine.onnx", yunet)).identify(a)[0].name == "a"
+    assert Gallery(tmp_path / "people.db", Pipeline("mine.onnx", yunet)).identify(a)[0][1].name == "a"
     parent = Network.load("theirs")
     card = parent.child(parent.module, "pruned").card
     assert (card.licence, card.parent, card.published_threshold) == ("research", "theirs", None)
