@@ -10,6 +10,7 @@ import sys
 import pytest
 import torch
 
+from facekit.inference.model_file import ModelFile
 from facekit.network import Network
 
 FACEKIT = shutil.which("facekit", path=os.path.dirname(sys.executable))
@@ -115,9 +116,12 @@ def test_two_processes_mask_and_cut_alike_and_export_once(train, att, tmp_path):
 
 
 @pytest.mark.parametrize("launcher", ["torchrun", "slurm"])
-def test_a_launcher_s_processes_make_one_run(train, facekit, tmp_path, launcher):
-    # 30 validation photos at 4 a batch do not divide evenly.
-    settings = [*train, "data.holdout=0.25", "batch_size=4", "minutes=0.02", "trainer.precision=32-true"]
+def test_a_launcher_s_processes_make_one_run(train, att, tmp_path, launcher):
+    # 29 photos divide evenly into neither processes nor batches.
+    for person in range(1, 6):
+        shutil.copytree(att / f"s{person}", tmp_path / f"unseen/{person}")
+    (tmp_path / "unseen/1/1.png").unlink()
+    settings = [*train, "eval.images=unseen", "batch_size=4", "minutes=0.01", "trainer.max_epochs=1000"]
     if launcher == "torchrun":
         start = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
         assert run([sys.executable, *start, "-m", "facekit", *settings], tmp_path).returncode == 0
@@ -131,9 +135,6 @@ def test_a_launcher_s_processes_make_one_run(train, facekit, tmp_path, launcher)
         assert [machine.wait(400) for machine in machines] == [0, 0]
     (folder,) = (tmp_path / "runs").iterdir()
     checkpoint = torch.load(folder / "checkpoints/last.ckpt")
-    assert checkpoint["global_step"] <= 11 * (checkpoint["epoch"] + 1) and checkpoint["seconds"] >= 1.2
-    # Validation saw every photo once, as one process does.
-    alone = facekit(*settings, f"resume={folder}/checkpoints/last.ckpt", "trainer.max_epochs=1000", "--json")
-    assert alone.json["training"]["val/eer"] == pytest.approx(
-        json.loads((folder / "metrics.json").read_text())["training"]["val/eer"], abs=0.01
-    )
+    assert checkpoint["global_step"] <= 15 * (checkpoint["epoch"] + 1) and checkpoint["seconds"] >= 0.6
+    # The threshold counts only photos that were embedded, so this shows that validation saw each once.
+    assert ModelFile.open(folder / "model.onnx").card.calibration.impostor_pairs == (29**2 - 4 * 6**2 - 5**2) // 2
