@@ -83,6 +83,8 @@ def test_a_sweep_gives_a_folder_a_job_and_a_run_resumes(facekit, att, tmp_path):
     outcome = facekit(*common, *resume)
     assert "Epoch 2" in outcome.err and "Epoch 1" not in outcome.err and "val/accuracy" in outcome.json["training"]
     assert "other people" in facekit(*common, *resume, "data.holdout=0.5").err
+    assert "trained with AdamW" in facekit(*common, *resume, "optimizer=sgd").err
+    assert "centres of another size" in facekit(*common, *resume, "head=subcentre").err
 
 
 @pytest.mark.parametrize(

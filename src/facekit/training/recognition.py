@@ -149,6 +149,8 @@ class RecognitionModule(TaskModule):
         if checkpoint.get("classes") != self.classes:
             raise FacekitError(f"{self.trainer.ckpt_path}: was trained on other people, so its centres do not fit")
         if self.head:
+            if checkpoint["state_dict"][CENTRES].shape[1] != self.head.centres.shape[1]:
+                raise FacekitError(f"{self.trainer.ckpt_path}: has centres of another size; resume with its settings")
             _map_centres(checkpoint, self.head.shard.own)
 
 

@@ -39,6 +39,10 @@ class Recipe:
     # None compiles long runs on a GPU.
     compile: bool | None = None
 
+    @property
+    def optimizer_name(self) -> str:
+        return getattr(self.optimizer, "func", self.optimizer).__name__
+
 
 class TaskModule(pl.LightningModule, ABC):
     """A batch starts with uint8 RGB pictures. Without `data`, hand the Trainer a loader of your own."""
@@ -198,11 +202,14 @@ class TaskModule(pl.LightningModule, ABC):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._check_weights()
         checkpoint[RECORD_KEY], checkpoint["seconds"] = self.network.record(), self._seconds
+        checkpoint["optimizer"] = self.recipe.optimizer_name
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         state = checkpoint["state_dict"]
         if not checkpoint.get("optimizer_states"):
             raise FacekitError(f"{self.trainer.ckpt_path}: holds only a model; to start from it, give it as model=")
+        if (name := checkpoint.get("optimizer")) != self.recipe.optimizer_name:
+            raise FacekitError(f"{self.trainer.ckpt_path}: was trained with {name}; resume with its settings")
         match_shapes(self.backbone, {key.removeprefix(WEIGHT_PREFIX): value for key, value in state.items()})
         if state.keys() != self.state_dict().keys():
             raise FacekitError(f"{self.trainer.ckpt_path}: has another backbone or head; resume with its settings")
