@@ -13,7 +13,8 @@ def hits(found, truth):
     """How many true boxes a detection overlaps by at least a half."""
     if not len(found) or not len(truth):
         return 0
-    overlap = overlaps(np.asarray(found), truth)
+    # Plain areas: `overlaps` counts the pixels of both edges.
+    overlap = overlaps(*(np.asarray(boxes) - [0, 0, 1, 1] for boxes in (found, truth)))
     return len(set(overlap.argmax(1)[overlap.max(1) >= 0.5]))
 
 
