@@ -10,14 +10,12 @@ import numpy as np
 
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.files import PathLike, read_bytes
-from facekit.core.folders import IMAGE_SUFFIXES
-from facekit.core.tables import MAX_TABLE_BYTES, locate, read_text
+from facekit.core.tables import MAX_TABLE_BYTES, SUFFIX_PATTERN, locate, read_text
 
 MAX_COORDINATE = 1e6
 WIDER_COLUMNS, INVALID_COLUMN, LANDMARK_COLUMNS = 10, 7, 19
-_SUFFIX = "|".join(map(re.escape, sorted(IMAGE_SUFFIXES)))
 # SCRFD's files add the photo's width and height.
-_PHOTO = re.compile(rf'(?:#\s*)?"?(.+(?:{_SUFFIX}))"?([\s,;]+\d+[\s,;]+\d+)?', re.IGNORECASE)
+_PHOTO = re.compile(rf'(?:#\s*)?"?(.+(?:{SUFFIX_PATTERN}))"?([\s,;]+\d+[\s,;]+\d+)?', re.IGNORECASE)
 
 
 @dataclass(frozen=True, eq=False)

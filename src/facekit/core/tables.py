@@ -14,9 +14,9 @@ from facekit.core.folders import IMAGE_SUFFIXES, has_suffix
 MAX_TABLE_BYTES = 1 << 30
 Row = tuple[int, list[str]]
 _SEPARATORS = "\t;|,"
-_SUFFIX = "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES))
+SUFFIX_PATTERN = "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES))
 # With spaces between fields, a photo's name runs up to its suffix.
-_SPACED_FIELD = re.compile(rf'"[^"]*"|\S.*?(?:{_SUFFIX})(?=\s|$)|\S.*', re.IGNORECASE)
+_SPACED_FIELD = re.compile(rf'"[^"]*"|\S.*?(?:{SUFFIX_PATTERN})(?=\s|$)|\S.*', re.IGNORECASE)
 
 
 def read_text(path: PathLike) -> str:

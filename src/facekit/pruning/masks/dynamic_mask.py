@@ -11,7 +11,6 @@ from facekit.pruning.masks.base import MaskRule
 
 def _keep(sizes: Tensor, rate: float) -> Tensor:
     """In each row, the largest floor((1 - rate) * candidates) of the candidates: the values above 0."""
-    # In binary, (1 - 0.9) * 10 is just under 1.
     counts = ((1 - rate) * (sizes > 0).sum(1, keepdim=True).double() + AS_ON_PAPER).floor()
     order = sizes.argsort(dim=1, descending=True, stable=True)
     leading = torch.arange(sizes.shape[1], device=sizes.device) < counts
