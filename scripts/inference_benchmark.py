@@ -21,13 +21,13 @@ import wider
 
 import facekit
 from facekit.core.cache import cpu_name
-from facekit.core.image import Photo
+from facekit.core.image import LazyPhoto
 from facekit.core.parallel import usable_cores
 from facekit.core.scenes import read_scenes
 from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.verification import Evaluation
-from facekit.inference.presets import import_model
-from facekit.inference.subject import most_prominent
+from facekit.inference.prominence import most_prominent
+from facekit.runtime.presets import import_model
 
 TIMED_LFW_PHOTOS, LARGE_PHOTOS = 300, 22
 PEERS = {
@@ -92,7 +92,7 @@ def lfw_accuracy(way, protocol):
     rows = np.zeros((len(protocol.images), 128), np.float32)
     for row, file, (boxes, embeddings) in zip(rows, protocol.images, way(protocol.images), strict=True):
         if faces := [facekit.Face(tuple(box), 1, ()) for box in boxes]:
-            chosen = embeddings[faces.index(most_prominent(faces, Photo(file)))]
+            chosen = embeddings[faces.index(most_prominent(faces, LazyPhoto(file)))]
             row[:] = chosen / np.linalg.norm(chosen)
     result = Evaluation("", protocol, rows)
     return f"{100 * result.accuracy:.2f}%, TAR {100 * result.scores.tar_at(1e-4):.1f}"

@@ -16,10 +16,10 @@ from facekit import Gallery, Pipeline
 from facekit.core.card import Calibration
 from facekit.core.parallel import usable_cores
 from facekit.evaluation.latency import measure_costs
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
-from facekit.inference.presets import import_model
-from facekit.inference.tuning import median_milliseconds
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.presets import import_model
+from facekit.runtime.tuning import median_milliseconds
 
 INSIGHTFACE_VERIFY = """
 import sys, pathlib, numpy as np, inference_peers

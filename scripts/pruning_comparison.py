@@ -16,9 +16,9 @@ from pathlib import Path
 from facekit.evaluation.latency import measure_costs
 from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.verification import evaluate
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
 from facekit.inference.pipeline import Pipeline
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
 
 OURS = ["reconstruction", "feature_svd", "gradient_count", "latency_sensitivity", "magnitude", "random"]
 PEERS = [f"tp-{importance}-{scope}" for importance in ("magnitude", "taylor") for scope in ("local", "global")]
@@ -27,7 +27,7 @@ PEERS = [f"tp-{importance}-{scope}" for importance in ("magnitude", "taylor") fo
 def run(options):
     import torch_pruning_peer
 
-    from facekit.data.photos import Photos
+    from facekit.data.photo_set import PhotoSet
     from facekit.export.to_onnx import export
     from facekit.jobs import prune
     from facekit.jobs.configuration import compose
@@ -44,7 +44,7 @@ def run(options):
                 continue
             start = time.monotonic()
             if method in PEERS:
-                files = Photos.find(options.crops, options.list).images
+                files = PhotoSet.find(options.crops, options.list).images
                 minutes = options.minutes + options.peer_extra
                 child = torch_pruning_peer.run(
                     options.model, options.weights, files, method[3:], share, minutes, options.peer_lr

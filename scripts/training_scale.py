@@ -20,7 +20,7 @@ import torch
 from facekit.core.image import encode_image
 from facekit.data.dataset import CropDataset
 from facekit.data.loaders import Loading
-from facekit.data.photos import Photos
+from facekit.data.photo_set import PhotoSet
 from facekit.data.recordio import MAGIC
 from facekit.models.fast_cpu import keep_freed_memory
 from facekit.models.heads.arcface import ArcFace
@@ -76,7 +76,7 @@ def write_records(folder, count):
 def open_and_load(folder, workers):
     """Seconds to open the set, and the megabytes that each loader process has to itself after 100,000 photos."""
     start = time.perf_counter()
-    photos = Photos.find(folder)
+    photos = PhotoSet.find(folder)
     seconds = time.perf_counter() - start
     if not workers:
         return seconds, len(photos), None

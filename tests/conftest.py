@@ -17,8 +17,8 @@ from facekit.core.image import encode_image, read_image, resize
 from facekit.evaluation import latency
 from facekit.evaluation.protocols import from_people
 from facekit.evaluation.verification import evaluate
-from facekit.inference.presets import import_model
-from facekit.inference.tuning import median_milliseconds
+from facekit.runtime.presets import import_model
+from facekit.runtime.tuning import median_milliseconds
 
 SHARED = Path(__file__).parents[2] / "shared"
 CONNECTIONS = []
@@ -95,6 +95,18 @@ def recogniser(uncalibrated, lfw, models):
     calibration = evaluate(pipeline, protocol, aligned=True).calibrate(1e-3)
     pipeline.embedder.model.with_card(name="mobilefacenet", calibration=calibration).save(models / "recogniser.onnx")
     return models / "recogniser.onnx"
+
+
+@pytest.fixture(scope="session")
+def sface(shared, models):
+    import_model(shared / "data/models/face_recognition_sface_2021dec_int8bq.onnx", "sface").save(models / "sface.onnx")
+    return models / "sface.onnx"
+
+
+@pytest.fixture(scope="session")
+def edgeface(shared, models):
+    import_model(shared / "data/models/edgeface_xxs.onnx", "arcface").save(models / "edgeface.onnx")
+    return models / "edgeface.onnx"
 
 
 @pytest.fixture(scope="session")

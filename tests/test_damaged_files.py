@@ -13,7 +13,7 @@ from facekit import FacekitError
 from facekit.core.card import Calibration, ModelCard
 from facekit.core.scenes import read_scenes
 from facekit.core.tables import read_list
-from facekit.data.photos import Photos
+from facekit.data.photo_set import PhotoSet
 from facekit.evaluation.profile import Profile
 from facekit.evaluation.protocols import read_protocol
 from facekit.zoo.entry import parse_catalogue
@@ -49,7 +49,7 @@ def damaged(content, chance):
 
 
 def read_all_records(path):
-    return list(Photos.find(path.with_suffix(".rec")).images)
+    return list(PhotoSet.find(path.with_suffix(".rec")).images)
 
 
 def use_card(path):

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from facekit.cli.parser import build_parser
-from facekit.inference.model_file import ModelFile
 from facekit.jobs.configuration import config_folder
+from facekit.runtime.model_file import ModelFile
 
 ROOT = Path(__file__).parents[1]
 SMALLER = """
@@ -94,6 +94,6 @@ def test_a_page_names_only_what_exists(page):
     for path in re.findall(r"\b(?:scripts|src|conf)/[\w/.]*\w", text):
         assert (ROOT / path).exists(), path
     for command in re.findall(r"(?:^|`)facekit ([a-z]+)(?= [^a-z]|[ `]\S*[`=.]|`)", text, re.MULTILINE):
-        assert re.search(rf"\n    {command}\s", build_parser().format_help()), command
+        assert re.search(rf"\n    {command}\s", build_parser(None).format_help()), command
     for group, name in re.findall(r"(?<![.\w])(experiment|head|optimizer|pruning)=([a-z]\w+)", text):
         assert name == "spread" or (config_folder() / group / f"{name}.yaml").exists(), name

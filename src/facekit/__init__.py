@@ -16,7 +16,7 @@ for _switch in (
 if TYPE_CHECKING:
     from facekit.core.errors import FacekitError
     from facekit.core.face import Face
-    from facekit.inference.gallery import Gallery
+    from facekit.gallery.gallery import Gallery
     from facekit.inference.pipeline import Pipeline
 
 __all__ = ["Face", "FacekitError", "Gallery", "Pipeline"]
@@ -24,7 +24,7 @@ __all__ = ["Face", "FacekitError", "Gallery", "Pipeline"]
 _HOMES = {
     "Face": "core.face",
     "FacekitError": "core.errors",
-    "Gallery": "inference.gallery",
+    "Gallery": "gallery.gallery",
     "Pipeline": "inference.pipeline",
 }
 

@@ -17,8 +17,6 @@ from torch import Tensor, nn
 from facekit.core.card import DETECTION, ModelCard
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.files import PathLike, atomic_path
-from facekit.inference.model_file import ModelFile
-from facekit.inference.tuning import sample_pixels
 from facekit.models import backbones
 from facekit.models.arcface_torch import read_backbone
 from facekit.models.detectors.predictions import TRAINABLE
@@ -26,6 +24,8 @@ from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.onnx_graph.reader import read_graph
 from facekit.pruning.probe import evaluating
 from facekit.pruning.surgery import match_shapes
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.tuning import sample_pixels
 
 FORMAT_VERSION = 1
 RECORD_KEY = "facekit"

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from facekit.core.image import read_image
-from facekit.inference.model_file import ModelFile
+from facekit.runtime.model_file import ModelFile
 
 
 def imported_by(*arguments):

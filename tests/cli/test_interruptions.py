@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from facekit import Gallery
-from facekit.inference.model_file import ModelFile
+from facekit.runtime.model_file import ModelFile
 
 # Each trouble gets a process of its own, forked from one that has paid for the imports.
 # A signal strikes once, at the worst moment: when a result is written but not yet in place.

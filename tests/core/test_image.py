@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from facekit import FacekitError
-from facekit.core.image import Photo, read_crop, read_image
+from facekit.core.image import LazyPhoto, read_crop, read_image
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_every_orientation_is_shown_upright(picture, kind, orientation):
     stored = picture.transpose(Image.Transpose[STORED_AS[orientation]]) if orientation > 1 else picture
     exif = Image.Exif()
     exif[274] = orientation
-    photo = Photo(encoded(stored, kind, exif=exif, **({} if kind == "TIFF" else {"quality": 98})))
+    photo = LazyPhoto(encoded(stored, kind, exif=exif, **({} if kind == "TIFF" else {"quality": 98})))
     assert (photo.width, photo.height) == (96, 64)
     assert difference(photo.pixels()[0], picture) < 3
 
@@ -83,7 +83,7 @@ def test_all_kinds_of_source_agree(picture, tmp_path):
 
 
 def test_a_jpeg_is_decoded_no_larger_than_asked(picture):
-    pixels, scale = Photo(encoded(picture, "JPEG", quality=98)).pixels(0.3)
+    pixels, scale = LazyPhoto(encoded(picture, "JPEG", quality=98)).pixels(0.3)
     assert scale == 0.5
     assert difference(pixels, picture.reduce(2)) < 4
 

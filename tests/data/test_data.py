@@ -6,14 +6,14 @@ import pytest
 from facekit import FacekitError
 from facekit.data.augmentation import PRESETS
 from facekit.data.dataset import CropDataset
-from facekit.data.images import Images
+from facekit.data.image_table import ImageTable
 from facekit.data.loaders import Draws, Loading
-from facekit.data.photos import Photos
+from facekit.data.photo_set import PhotoSet
 from facekit.jobs import crop_sets
 
 
 def test_no_person_is_in_two_parts(att, tmp_path):
-    photos = Photos.find(att)
+    photos = PhotoSet.find(att)
     rest, tuning, final = crop_sets.Cropper((112, 112), tmp_path, None).set_aside(photos, 0.3, None)
     parts = [set(rest.people), set(tuning.people), set(final.people)]
     assert [len(part) for part in parts] == [14, 3, 3] and set.union(*parts) == set(photos.people)
@@ -21,17 +21,20 @@ def test_no_person_is_in_two_parts(att, tmp_path):
 
 
 def test_a_flat_folder_has_no_labels(att):
-    assert Photos.find(att / "s1").people is None
+    assert PhotoSet.find(att / "s1").people is None
 
 
 def test_too_few_people_are_named():
     with pytest.raises(FacekitError, match="here: has 3 people"):
-        Photos.of("here", list("abcdef"), list("xxyyzz")).hold_out(0.1)
+        PhotoSet.of("here", list("abcdef"), list("xxyyzz")).hold_out(0.1)
 
 
 def test_any_path_survives_packing():
     paths = ["a", "Zoë/写真.jpg", "not utf-8 \udcff"]
-    assert list(Images.of_paths(paths)) == paths and list(Images.of_paths(paths)[np.array([2, 0])]) == [paths[2], "a"]
+    assert list(ImageTable.of_paths(paths)) == paths and list(ImageTable.of_paths(paths)[np.array([2, 0])]) == [
+        paths[2],
+        "a",
+    ]
 
 
 @pytest.mark.filterwarnings("ignore:This DataLoader will create")
@@ -62,6 +65,6 @@ def test_a_large_set_is_not_read_twice_and_its_bad_photo_is_skipped(att, tmp_pat
     monkeypatch.setattr(crop_sets, "SAMPLE", 10)
     shutil.copytree(att, tmp_path / "faces")
     (tmp_path / "faces/s1/6.png").write_text("x")
-    photos = crop_sets.Cropper((112, 112), tmp_path, None).usable(Photos.find(tmp_path / "faces"))
+    photos = crop_sets.Cropper((112, 112), tmp_path, None).usable(PhotoSet.find(tmp_path / "faces"))
     crops = CropDataset(photos.images, (112, 112), photos.labels)
     assert len(crops) == 120 and crops[5][1] == crops[6][1] == 1 and np.array_equal(crops[5][0], crops[6][0])

@@ -4,7 +4,7 @@ import pytest
 
 from facekit import FacekitError
 from facekit.core.image import read_image
-from facekit.data.photos import Photos
+from facekit.data.photo_set import PhotoSet
 from facekit.data.recordio import read_records
 
 MAGIC = struct.pack("<I", 0xCED7230A)
@@ -20,7 +20,7 @@ def test_every_layout_gives_the_photos_and_their_people(write_records, tmp_path,
     write_records(tmp_path / "train.rec", records)
     if not indexed:
         (tmp_path / "train.idx").unlink()
-    photos = Photos.find(tmp_path)
+    photos = PhotoSet.find(tmp_path)
     assert list(photos.images) == [payload for _, payload in PHOTOS]
     assert [photos.people.index(person) for person in photos.people] == [0, 0, 2, 3, 3]
 

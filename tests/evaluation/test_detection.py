@@ -6,9 +6,9 @@ from facekit.core.scenes import Scene, overlaps, read_scenes
 from facekit.evaluation.detection import all_detections, average_precision, landmark_error
 from facekit.evaluation.detector_comparison import calibrate_detector
 from facekit.export.to_onnx import to_onnx
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
 from facekit.network import Network
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
 
 
 def by_the_rules(detections, scenes):

@@ -9,9 +9,9 @@ from facekit.core.image import read_image
 from facekit.core.scenes import Scene
 from facekit.data.scene_crops import SceneCrops
 from facekit.inference.detectors.base import suppress
-from facekit.inference.model_file import ModelFile
 from facekit.models.detectors.predictions import Predictions
 from facekit.network import Network
+from facekit.runtime.model_file import ModelFile
 
 
 @pytest.fixture(params=["yunet", "scrfd"])

@@ -10,8 +10,8 @@ import sys
 import pytest
 import torch
 
-from facekit.inference.model_file import ModelFile
 from facekit.network import Network
+from facekit.runtime.model_file import ModelFile
 
 FACEKIT = shutil.which("facekit", path=os.path.dirname(sys.executable))
 TINY = ["backbone.width=0.25", "backbone.blocks=[1,1,1,1]", "backbone.input_size=[32,32]", "batch_size=12"]

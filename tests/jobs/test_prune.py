@@ -7,7 +7,7 @@ import pytest
 from facekit import Pipeline
 from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.verification import evaluate
-from facekit.inference.model_file import ModelFile
+from facekit.runtime.model_file import ModelFile
 
 QUICK = ["calibration_images=64", "cut.steps=1", "recover.steps=3"]
 

@@ -6,9 +6,7 @@ from collections import Counter
 import pytest
 import torch
 
-from facekit.core.onnx_shapes import count_parameters
 from facekit.export.to_onnx import export
-from facekit.inference.model_file import ModelFile
 from facekit.jobs import settings
 from facekit.jobs.configuration import compose
 from facekit.jobs.recognition import RecognitionTask
@@ -16,6 +14,8 @@ from facekit.models.backbones.face_vit import FaceVit
 from facekit.models.backbones.iresnet import IResNet
 from facekit.models.backbones.mobilefacenet import MobileFaceNet
 from facekit.network import Network
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.onnx_shapes import count_parameters
 from facekit.training.cut_callback import CutCallback
 from facekit.training.trainer import make_trainer
 

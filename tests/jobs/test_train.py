@@ -8,11 +8,11 @@ import torch
 import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from facekit.inference.model_file import ModelFile
 from facekit.jobs.configuration import compose, config_folder
 from facekit.jobs.settings import build, recipe_of
 from facekit.models.soap import Soap
 from facekit.network import Network
+from facekit.runtime.model_file import ModelFile
 from facekit.training.recognition import RecognitionModule
 
 TINY = [

@@ -10,9 +10,7 @@ from onnx import helper, numpy_helper
 from torch import nn
 
 from facekit import FacekitError
-from facekit.core.onnx_shapes import free_shapes
 from facekit.export.to_onnx import check_against_torch, export
-from facekit.inference.presets import import_model
 from facekit.models.fast_cpu import FastCpuBackward
 from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.onnx_graph.reader import read_graph
@@ -23,6 +21,8 @@ from facekit.pruning.layers import trace_layers
 from facekit.pruning.probe import Probe
 from facekit.pruning.surgery import cut
 from facekit.pruning.trimming import without_row
+from facekit.runtime.onnx_shapes import free_shapes
+from facekit.runtime.presets import import_model
 
 
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-5), (True, 0.03)])

@@ -8,7 +8,6 @@ import pytest
 import torch
 
 from facekit import FacekitError
-from facekit.core.onnx_shapes import count_macs
 from facekit.export.to_onnx import export
 from facekit.jobs.configuration import compose
 from facekit.jobs.settings import network_of
@@ -19,6 +18,7 @@ from facekit.pruning.layers import trace_layers
 from facekit.pruning.pruner import Pruner
 from facekit.pruning.recovery import Recovery
 from facekit.pruning.trimming import without_row
+from facekit.runtime.onnx_shapes import count_macs
 
 TIMM = ["backbone=timm", "backbone.pretrained=false"]
 BACKBONES = {

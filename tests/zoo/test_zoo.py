@@ -8,8 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from facekit import FacekitError, Gallery, Pipeline
-from facekit.inference.model_file import ModelFile
 from facekit.network import Network
+from facekit.runtime.model_file import ModelFile
 from facekit.zoo.catalogue import DEFAULTS, built_in
 from facekit.zoo.entry import parse_catalogue
 

@@ -1,19 +1,32 @@
-"""detect, embed and verify."""
+"""detect and embed."""
 
 import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
+from facekit.cli.options import (
+    add_aligned,
+    add_detector,
+    add_json,
+    add_model,
+    add_paths,
+    runs,
+)
 from facekit.cli.shared import Scans, pipeline_of, place, scan_json, show, where
 from facekit.core.errors import FacekitError
 from facekit.core.files import atomic_path, check_writable, write_bytes
-from facekit.core.image import Photo, encode_image
+from facekit.core.image import LazyPhoto, encode_image
 from facekit.inference.drawing import draw_faces
 from facekit.inference.video import read_frames
+
+
+def detect_options(parser: ArgumentParser) -> None:
+    runs(parser, detect, add_paths, add_detector, add_json)
+    parser.add_argument("--draw", metavar="DIR", help="write annotated pictures here")
 
 
 def detect(options: Namespace) -> int:
@@ -21,7 +34,7 @@ def detect(options: Namespace) -> int:
     folders = [Path(path).resolve() for path in options.paths]
     if options.draw and any(Path(options.draw).resolve().is_relative_to(folder) for folder in folders):
         raise FacekitError(f"{options.draw}: is among the inputs; draw somewhere else")
-    frames: Iterator[Photo] = iter(())
+    frames: Iterator[LazyPhoto] = iter(())
     root = os.path.commonpath(
         [os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path) or ".") for path in options.paths]
     )
@@ -35,11 +48,16 @@ def detect(options: Namespace) -> int:
         )
         if options.draw:
             frames = read_frames(scan.path) if scan.frame == 0 else frames
-            photo, number = (Photo(scan.path), "") if scan.frame is None else (next(frames), f".{scan.frame:06d}")
+            photo, number = (LazyPhoto(scan.path), "") if scan.frame is None else (next(frames), f".{scan.frame:06d}")
             # The whole name stays, so that no picture takes the place of a photo or of another picture.
             target = Path(options.draw, f"{os.path.relpath(scan.path, root)}{number}.faces.jpg")
             write_bytes(target, encode_image(draw_faces(photo.pixels()[0], scan.faces), target), durable=False)
     return scans.status
+
+
+def embed_options(parser: ArgumentParser) -> None:
+    runs(parser, embed, add_paths, add_model, add_detector, add_aligned, add_json)
+    parser.add_argument("--out", required=True, metavar="FILE.npz")
 
 
 def embed(options: Namespace) -> int:
@@ -74,19 +92,3 @@ def embed(options: Namespace) -> int:
         f"Wrote {len(paths):,} embeddings to {options.out}",
     )
     return scans.status
-
-
-def verify(options: Namespace) -> int:
-    result = pipeline_of(options).verify(options.a, options.b, aligned=options.aligned, threshold=options.threshold)
-    used = "".join(
-        f"\n  {path}: the face at {where(face)}"
-        for path, face in zip((options.a, options.b), result.faces, strict=True)
-        if face
-    )
-    faces = [face and face.to_json() for face in result.faces]
-    show(
-        options,
-        {"same": result.same, "similarity": result.similarity, "threshold": result.threshold, "faces": faces},
-        f"{result}{used}",
-    )
-    return 0 if result.same else 1

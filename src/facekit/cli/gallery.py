@@ -1,13 +1,29 @@
-"""enroll, identify and the gallery's upkeep."""
+"""enroll, and the gallery's upkeep."""
 
 import os
 import sys
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from facekit.cli.shared import Scans, pipeline_of, place, scan_json, show, where
+from facekit.cli.options import (
+    add_aligned,
+    add_detector,
+    add_gallery,
+    add_json,
+    add_model,
+    runs,
+)
+from facekit.cli.parser import add_command
+from facekit.cli.shared import pipeline_of, show, where
 from facekit.core.folders import find_files
-from facekit.inference.gallery import Gallery
+from facekit.gallery.gallery import Gallery
+
+
+def enroll_options(parser: ArgumentParser) -> None:
+    runs(parser, enroll, add_gallery, add_model, add_detector, add_aligned, add_json)
+    parser.add_argument("paths", nargs="+", metavar="PATH", help="photos or folders; a photo's folder names its person")
+    parser.add_argument("--name", help="the person in all of the photos")
+    parser.add_argument("--replace", action="store_true", help="drop these people's earlier photos")
 
 
 def enroll(options: Namespace) -> int:
@@ -36,23 +52,14 @@ def _person(file: str, given: str) -> str:
     return parts[0] if len(parts) > 1 else Path(os.path.abspath(file)).parent.name
 
 
-def identify(options: Namespace) -> int:
-    pipeline = pipeline_of(options)
-    with Gallery(options.gallery, pipeline, far=options.far, create=False) as gallery:
-        threshold, extrapolated = gallery.threshold()
-        if extrapolated:
-            print(
-                f"The threshold for this gallery's size, {threshold:.3f}, is extrapolated: "
-                "`facekit calibrate` on more people would measure it.",
-                file=sys.stderr,
-            )
-        scans = Scans(options, pipeline)
-        for scan in scans:
-            matches = list(zip(scan.faces, gallery.search(scan.embeddings), strict=True))
-            faces = [{"name": x.name, "similarity": x.similarity, "box": face.to_json()["box"]} for face, x in matches]
-            listing = "".join(f"\n  {where(face)} {match}" for face, match in matches)
-            show(options, scan_json(scan, faces), f"{place(scan)}:{listing or ' no faces'}")
-    return scans.status
+def gallery_options(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    runs(add_command(actions, "list", "list the people"), list_people, add_gallery, add_json)
+    erase = runs(add_command(actions, "remove", "erase people"), remove, add_gallery)
+    erase.add_argument("names", nargs="+", metavar="NAME")
+    move = add_command(actions, "migrate", "embed every photo again with --model")
+    runs(move, migrate, add_gallery, add_model, add_detector)
+    move.add_argument("--photos", metavar="DIR", help="where to look for photos that have moved")
 
 
 def list_people(options: Namespace) -> None:

@@ -41,9 +41,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         if arguments and arguments[0] in HYDRA_COMMANDS:
             return importlib.import_module("facekit.cli.hydra_bridge").run(arguments[0], arguments[1:])
-        options = build_parser().parse_args(arguments)
-        module, function = options.handler.split(":")
-        return getattr(importlib.import_module(f"facekit.cli.{module}"), function)(options) or 0
+        options = build_parser(arguments[0] if arguments else None).parse_args(arguments)
+        return options.handler(options) or 0
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:

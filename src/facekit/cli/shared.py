@@ -6,12 +6,13 @@ from argparse import Namespace
 from collections.abc import Iterator
 from typing import Any
 
+from facekit.core.card import RECOGNITION
 from facekit.core.face import Face
 from facekit.core.folders import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, has_suffix
 from facekit.core.parallel import progress
-from facekit.inference.model_file import ModelSource
 from facekit.inference.pipeline import Pipeline
 from facekit.inference.scan import Scan
+from facekit.runtime.model_file import ModelFile, ModelSource
 
 
 def pipeline_of(options: Namespace, model: ModelSource | None = None) -> Pipeline:
@@ -71,3 +72,9 @@ def scan_json(scan: Scan, faces: list[dict[str, Any]]) -> dict[str, Any]:
 
 def where(face: Face) -> str:
     return "[{:.0f}, {:.0f}, {:.0f}, {:.0f}]".format(*face.box)
+
+
+def written(model: ModelFile, out: str) -> str:
+    if model.card.task == RECOGNITION and not (model.card.calibration or model.card.published_threshold):
+        return f"Wrote {out}. It has no threshold yet: run `facekit calibrate --model {out} --images DIR`"
+    return f"Wrote {out}"

@@ -1,14 +1,34 @@
 """zoo list, info, pull and push."""
 
 import json
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 
+from facekit.cli.options import (
+    add_json,
+    runs,
+)
+from facekit.cli.parser import add_command
 from facekit.cli.shared import show
 from facekit.core.files import check_model_target
-from facekit.inference.model_file import ModelFile
-from facekit.inference.naming import is_path, read_model
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.naming import is_path, read_model
 from facekit.zoo import catalogue
+
+
+def zoo_options(parser: ArgumentParser) -> None:
+    actions = parser.add_subparsers(required=True, metavar="ACTION")
+    runs(add_command(actions, "list", "list the models, with their terms"), list_models, add_json)
+    describe = runs(add_command(actions, "info", "describe a model"), info, add_json)
+    download = runs(add_command(actions, "pull", "download a model, or its newest version"), pull, add_json)
+    publish = runs(add_command(actions, "push", "publish a model with a page that describes it"), push, add_json)
+    for action in (describe, download, publish):
+        action.add_argument("model", metavar="MODEL", help="a zoo name, hf:owner/repo or a file")
+    download.add_argument("--out", metavar="FILE.onnx", help="also write it here, with its card")
+    publish.add_argument("target", metavar="TARGET", help="hf:owner/repo, or a folder for FACEKIT_ZOO")
+    publish.add_argument("--name", help="its name in a folder's catalogue; default: the one in its card")
+    publish.add_argument("--public", action="store_true", help="allow a public repository; a new one is else private")
+    publish.add_argument("--replace", action="store_true", help="overwrite a model that is already there")
 
 
 def list_models(options: Namespace) -> None:

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from facekit.core.image import Photo, resize
+from facekit.core.image import LazyPhoto, resize
 
 TEMPLATE_SIZE = 112
 TEMPLATE = np.array(
@@ -30,11 +30,11 @@ def similarity_transform(source: ArrayLike, target: ArrayLike) -> np.ndarray:
     return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
 
 
-def align(photo: Photo, landmarks: ArrayLike, size: tuple[int, int]) -> np.ndarray:
+def align(photo: LazyPhoto, landmarks: ArrayLike, size: tuple[int, int]) -> np.ndarray:
     return warp(photo, landmarks, template(size), size)
 
 
-def warp(photo: Photo, landmarks: ArrayLike, target: ArrayLike, size: tuple[int, int]) -> np.ndarray:
+def warp(photo: LazyPhoto, landmarks: ArrayLike, target: ArrayLike, size: tuple[int, int]) -> np.ndarray:
     """The picture of this height and width in which the landmarks lie nearest to their targets."""
     matrix = similarity_transform(landmarks, target)
     zoom = float(np.hypot(*matrix[0, :2]))

@@ -33,7 +33,7 @@ _UPRIGHT = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (T
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
-class Photo:
+class LazyPhoto:
     """An image that is decoded only as finely as its readers ask: a JPEG at half size costs far less."""
 
     width: int
@@ -129,14 +129,14 @@ def _render(image: Image.Image) -> np.ndarray:
 
 
 def read_image(source: ImageSource) -> np.ndarray:
-    return Photo(source).pixels()[0]
+    return LazyPhoto(source).pixels()[0]
 
 
 def read_crop(source: ImageSource, size: tuple[int, int]) -> np.ndarray:
-    return crop_of(Photo(source), size)
+    return crop_of(LazyPhoto(source), size)
 
 
-def crop_of(photo: Photo, size: tuple[int, int]) -> np.ndarray:
+def crop_of(photo: LazyPhoto, size: tuple[int, int]) -> np.ndarray:
     """An aligned crop, at a model's height and width."""
     if abs(photo.width * size[0] / (photo.height * size[1]) - 1) > 0.02:
         raise FacekitError(

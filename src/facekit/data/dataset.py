@@ -6,10 +6,10 @@ import torch
 from torch.utils.data import Dataset
 
 from facekit.core.errors import FacekitError
-from facekit.core.image import Photo, crop_of
+from facekit.core.image import LazyPhoto, crop_of
 from facekit.data.augmentation import augmentation, seeded
-from facekit.data.images import Images
-from facekit.data.photos import report_left_out
+from facekit.data.image_table import ImageTable
+from facekit.data.photo_set import report_left_out
 
 # So many unreadable photos in a row mean a lost disk, not a few bad files.
 MAX_UNREADABLE = 100
@@ -40,12 +40,12 @@ class CropDataset(Dataset[tuple[np.ndarray, int]]):
         return np.array(crop), index if self.labels is None else int(self.labels[index])
 
     def _read(self, index: int) -> tuple[int, np.ndarray]:
-        if not isinstance(self.images, Images):
-            return index, crop_of(Photo(self.images[index]), self.size)
+        if not isinstance(self.images, ImageTable):
+            return index, crop_of(LazyPhoto(self.images[index]), self.size)
         # A large set is not checked beforehand, so the next photo stands in for a bad one.
         for index in (x % len(self) for x in range(index, index + MAX_UNREADABLE)):  # noqa: B020
             try:
-                return index, crop_of(Photo(self.images[index], self.images.name(index)), self.size)
+                return index, crop_of(LazyPhoto(self.images[index], self.images.name(index)), self.size)
             except FacekitError as error:
                 report_left_out([str(error)])
         raise FacekitError(f"{self.images.name(index)}: is the last of {MAX_UNREADABLE} unreadable photos in a row")

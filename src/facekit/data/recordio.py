@@ -13,7 +13,7 @@ import numpy as np
 
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.files import PathLike
-from facekit.data.images import Images
+from facekit.data.image_table import ImageTable
 
 MAGIC = 0xCED7230A
 LENGTH_BITS = 29
@@ -69,7 +69,7 @@ def _joined_parts(file: BinaryIO) -> bytes:
         file.seek(-length % 4, os.SEEK_CUR)
 
 
-def read_records(path: PathLike) -> tuple[Images, np.ndarray]:
+def read_records(path: PathLike) -> tuple[ImageTable, np.ndarray]:
     """The records that hold an image, in the order of their keys, and each one's first label."""
     file, index = RecordFile(os.fspath(path)), Path(path).with_suffix(".idx")
     try:
@@ -86,14 +86,14 @@ def read_records(path: PathLike) -> tuple[Images, np.ndarray]:
     # A copy that stopped early has lost the end of this one.
     file.record(int(offsets.max()))
     if (labels := _from_ranges(file, words, offsets)) is not None:
-        return Images(file, offsets[1 : len(labels) + 1]), labels
+        return ImageTable(file, offsets[1 : len(labels) + 1]), labels
     first_labels, has_image = _headers(file, words, offsets)
     if not has_image.any():
         raise FacekitError(f"{path}: holds no photos")
     first_labels = first_labels[has_image]
     if not (np.abs(first_labels) <= EXACT_FLOATS).all() or (first_labels % 1).any():
         raise FacekitError(f"{path}: its labels are not whole numbers up to {EXACT_FLOATS:,}, so they name no people")
-    return Images(file, offsets[has_image]), first_labels.astype(np.int32)
+    return ImageTable(file, offsets[has_image]), first_labels.astype(np.int32)
 
 
 def _indexed(index: Path) -> np.ndarray:

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from torch.utils.data import Dataset
 
-from facekit.core.image import Photo
+from facekit.core.image import LazyPhoto
 from facekit.core.scenes import Scene, sides
 from facekit.data.augmentation import seeded
 
@@ -66,7 +66,7 @@ class SceneCrops(Dataset[tuple[np.ndarray, np.ndarray]]):
         return np.ascontiguousarray(result["image"]), faces
 
     def _window(self, scene: Scene, random: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        photo, side = Photo(scene.path), self.side
+        photo, side = LazyPhoto(scene.path), self.side
         extent = np.array([photo.width, photo.height])
         if scene.counts.any() and random.random() > ANYWHERE:
             # Around one face, shown at any size from the smallest that a detector finds to most of the window.

@@ -7,7 +7,7 @@ import numpy as np
 
 from facekit.core.errors import FacekitError
 from facekit.core.scenes import Scene
-from facekit.data.photos import report_left_out
+from facekit.data.photo_set import report_left_out
 from facekit.evaluation.detection import best_for_each_face, detect_scenes
 from facekit.inference.detectors.base import SCORE
 from facekit.inference.pipeline import Pipeline

@@ -12,12 +12,12 @@ from facekit.core.card import Calibration
 from facekit.core.files import PathLike, write_bytes
 from facekit.evaluation.latency import measure_costs
 from facekit.evaluation.metrics import Scores
-from facekit.evaluation.protocols import Protocol, Unseen, images_of
+from facekit.evaluation.protocols import PairSet, Unseen, images_of
 from facekit.evaluation.table import Table
 from facekit.evaluation.verification import Evaluation
 from facekit.inference.embedder import Embedder
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Comput
                 "calibration": stored and {"threshold": stored.threshold, "far": stored.far},
             }
         )
-        if isinstance(unseen, Protocol):
+        if isinstance(unseen, PairSet):
             results.append(Evaluation(model.card.name, unseen, rows))
             facts[-1] |= results[-1].to_json()
     facts[1]["agreement"] = float(np.mean(np.sum(embeddings[0] * embeddings[1], axis=1)))
@@ -109,7 +109,7 @@ def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Comput
 def calibrate_child(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Compute) -> ModelFile:
     """At the parent's false-accept rate where the pairs support it."""
     inherited = parent.card.calibration
-    if isinstance(unseen, Protocol):
+    if isinstance(unseen, PairSet):
         result = Evaluation("", unseen, Embedder(child, compute).embed_all(unseen.images))
         same_rate = inherited and result.scores.supports(inherited.far)
         return child.with_card(

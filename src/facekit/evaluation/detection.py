@@ -9,7 +9,7 @@ import numpy as np
 
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
-from facekit.core.image import Photo
+from facekit.core.image import LazyPhoto
 from facekit.core.parallel import progress
 from facekit.core.scenes import Scene, overlaps, read_mat, sides
 from facekit.inference.detectors.base import SCORE
@@ -23,7 +23,7 @@ MIN_OVERLAP, THRESHOLDS = 0.5, 1000
 
 def detect_scenes(pipeline: Pipeline, paths: Sequence[str]) -> list[np.ndarray | FacekitError]:
     detector = pipeline.detector
-    results = pipeline.each(lambda path: detector.rows(Photo(path)), paths)
+    results = pipeline.each(lambda path: detector.rows(LazyPhoto(path)), paths)
     return [rows for _, rows in progress(results, "Detecting", len(paths))]
 
 

@@ -13,9 +13,9 @@ from facekit.evaluation.detection import LEAST_SCORE, all_detections, landmark_e
 from facekit.evaluation.latency import measure_costs
 from facekit.inference.detectors.base import SCORE
 from facekit.inference.drawing import draw_faces
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
 from facekit.inference.pipeline import Pipeline
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
 
 PICTURES, PICTURE_WIDTH = 3, 480
 # Beyond this, the faces that a lower score adds would mostly be false.

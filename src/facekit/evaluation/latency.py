@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from facekit.core.cache import cpu_name
-from facekit.core.onnx_shapes import count_macs, count_parameters
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
-from facekit.inference.runtimes.base import Choice, open_session
-from facekit.inference.tuning import choose, median_milliseconds, sample_pixels
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.onnx_shapes import count_macs, count_parameters
+from facekit.runtime.sessions.base import Choice, open_session
+from facekit.runtime.tuning import choose, median_milliseconds, sample_pixels
 
 
 @dataclass(frozen=True)

@@ -15,11 +15,11 @@ import onnx
 from facekit.core.cache import cpu_name
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike, read_bytes, write_bytes
-from facekit.core.onnx_shapes import layer_name
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
-from facekit.inference.runtimes.base import Choice
-from facekit.inference.tuning import choose, sample_pixels
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.onnx_shapes import layer_name
+from facekit.runtime.sessions.base import Choice
+from facekit.runtime.tuning import choose, sample_pixels
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 20
@@ -88,7 +88,7 @@ def _rename_values(graph: onnx.GraphProto, layers: dict[str, str]) -> dict[str, 
 
 
 def _openvino_times(model: ModelFile, choice: Choice, threads: int) -> dict[str, list[float]]:
-    from facekit.inference.runtimes.openvino import OpenVinoSession, core
+    from facekit.runtime.sessions.openvino import OpenVinoSession, core
 
     session, pixels = (
         OpenVinoSession(model, choice.precision, threads, shared=False),
@@ -103,7 +103,7 @@ def _openvino_times(model: ModelFile, choice: Choice, threads: int) -> dict[str,
 
 
 def _onnxruntime_times(model: ModelFile, choice: Choice, threads: int) -> dict[str, list[float]]:
-    from facekit.inference.runtimes.onnxruntime import load
+    from facekit.runtime.sessions.onnxruntime import load
 
     pixels, times = sample_pixels(model.card), defaultdict(list)
     with tempfile.TemporaryDirectory() as folder:

@@ -26,7 +26,7 @@ _TRUTH = dict.fromkeys(("1", "1.0", "true", "yes", "y", "same"), True) | dict.fr
 
 
 @dataclass(frozen=True)
-class Protocol:
+class PairSet:
     source: str
     # Paths, or encoded images.
     images: list[Any]
@@ -45,14 +45,14 @@ class Protocol:
 
 
 # Labelled pairs, or bare crops.
-Unseen = Protocol | list[Any]
+Unseen = PairSet | list[Any]
 
 
 def images_of(unseen: Unseen) -> list[Any]:
-    return unseen.images if isinstance(unseen, Protocol) else unseen
+    return unseen.images if isinstance(unseen, PairSet) else unseen
 
 
-def read_protocol(pairs: PathLike | None, images: PathLike | None) -> Protocol:
+def read_protocol(pairs: PathLike | None, images: PathLike | None) -> PairSet:
     if pairs is None:
         if images is None:
             raise FacekitError("nothing to score: give --pairs FILE, or --images DIR with a folder for each person")
@@ -70,7 +70,7 @@ def read_protocol(pairs: PathLike | None, images: PathLike | None) -> Protocol:
     return _from_lfw(pairs, rows, root)
 
 
-def from_people(source: str, images: list[Any], people: list[str]) -> Protocol:
+def from_people(source: str, images: list[Any], people: list[str]) -> PairSet:
     """Balanced pairs, the same on every run, in order of person so that folds share few people."""
     random = np.random.default_rng(0)
     by_person = defaultdict(list)
@@ -93,19 +93,19 @@ def from_people(source: str, images: list[Any], people: list[str]) -> Protocol:
     strangers = (first + count + random.integers(len(order) - count)) % len(order)
     pairs = np.stack([a, b, a, strangers], 1).reshape(-1, 2)
     same = np.arange(len(pairs)) % 2 == 0
-    return Protocol(source, [images[i] for i in order], pairs, same, [people[i] for i in order], sampled=True)
+    return PairSet(source, [images[i] for i in order], pairs, same, [people[i] for i in order], sampled=True)
 
 
 def _indexed(
     source: PathLike, files: list[Any], same: list[bool], named: bool = False, aligned: bool = False
-) -> Protocol:
+) -> PairSet:
     numbers = {file: index for index, file in enumerate(dict.fromkeys(files))}
     pairs = np.array([numbers[file] for file in files]).reshape(-1, 2)
     people = [Path(file).parent.name for file in numbers] if named else None
-    return Protocol(str(source), list(numbers), pairs, np.array(same), people, aligned=aligned)
+    return PairSet(str(source), list(numbers), pairs, np.array(same), people, aligned=aligned)
 
 
-def _from_list(path: PathLike, rows: list[Row], root: Path) -> Protocol:
+def _from_list(path: PathLike, rows: list[Row], root: Path) -> PairSet:
     files, same = [], []
     for number, photos, others in photo_rows(path, rows, ("same", "issame", "is_same", "match", "label")):
         if len(photos) != 2 or len(others) != 1 or others[0].lower() not in _TRUTH:
@@ -118,7 +118,7 @@ def _from_list(path: PathLike, rows: list[Row], root: Path) -> Protocol:
     return _indexed(path, files, same)
 
 
-def _from_lfw(path: PathLike, rows: list[Row], root: Path) -> Protocol:
+def _from_lfw(path: PathLike, rows: list[Row], root: Path) -> PairSet:
     by_stem = {
         unicodedata.normalize("NFC", os.path.splitext(os.path.relpath(file, root))[0]): file for file in walk(root)
     }

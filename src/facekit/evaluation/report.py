@@ -8,7 +8,7 @@ import jinja2
 import numpy as np
 
 from facekit.core.files import PathLike, write_bytes
-from facekit.core.image import Photo, encode_image, resize
+from facekit.core.image import LazyPhoto, encode_image, resize
 from facekit.evaluation import plots
 from facekit.evaluation.table import Table
 from facekit.evaluation.verification import Evaluation
@@ -68,7 +68,7 @@ def _examples(result: Evaluation, threshold: float) -> dict[str, list[dict[str, 
             if accepted == same
             else f"false {'accept' if accepted else 'reject'}"
         )
-        photos = [Photo(protocol.images[index]) for index in protocol.pairs[pair]]
+        photos = [LazyPhoto(protocol.images[index]) for index in protocol.pairs[pair]]
         return {
             "photos": [(photo.name, _thumbnail(photo)) for photo in photos],
             "score": scores[pair],
@@ -82,7 +82,7 @@ def _examples(result: Evaluation, threshold: float) -> dict[str, list[dict[str, 
     }
 
 
-def _thumbnail(photo: Photo) -> str:
+def _thumbnail(photo: LazyPhoto) -> str:
     scale = THUMBNAIL_SIDE / max(photo.width, photo.height)
     small = resize(photo.pixels(scale)[0], max(1, round(photo.width * scale)), max(1, round(photo.height * scale)))
     return _url(encode_image(small, "thumbnail.jpg"), "jpeg")

@@ -8,18 +8,18 @@ import numpy as np
 
 from facekit.core.card import MAX_FAR, Calibration
 from facekit.core.errors import FacekitError, NoFaceError
-from facekit.core.image import Photo
+from facekit.core.image import LazyPhoto
 from facekit.core.parallel import progress
 from facekit.evaluation.metrics import Scores, fold_accuracies, rank_one
-from facekit.evaluation.protocols import FOLDS, MAX_PHOTOS_FOR_ALL_PAIRS, Protocol
+from facekit.evaluation.protocols import FOLDS, MAX_PHOTOS_FOR_ALL_PAIRS, PairSet
 from facekit.inference.pipeline import Pipeline
-from facekit.inference.subject import most_prominent
+from facekit.inference.prominence import most_prominent
 
 
 @dataclass(frozen=True)
 class Evaluation:
     name: str
-    protocol: Protocol
+    protocol: PairSet
     # All zero for a photo in which no face was found.
     embeddings: np.ndarray
 
@@ -90,14 +90,14 @@ class Evaluation:
         }
 
 
-def evaluate(pipeline: Pipeline, protocol: Protocol, aligned: bool = False, flip: bool = False) -> Evaluation:
+def evaluate(pipeline: Pipeline, protocol: PairSet, aligned: bool = False, flip: bool = False) -> Evaluation:
     embedder = pipeline.embedder
     if aligned or protocol.aligned:
         return Evaluation(embedder.model.card.name, protocol, embedder.embed_all(protocol.images, flip))
     detector = pipeline.detector
 
     def embed(image: Any) -> np.ndarray:
-        photo = Photo(image)
+        photo = LazyPhoto(image)
         return embedder.embed_faces(photo, [most_prominent(detector.detect(photo), photo)], flip)[0]
 
     embeddings = np.zeros((len(protocol.images), embedder.dimension), np.float32)

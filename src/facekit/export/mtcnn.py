@@ -6,7 +6,7 @@ from torch import Tensor, nn
 
 from facekit.core.card import DETECTION, ModelCard
 from facekit.export.tracing import trace
-from facekit.inference.model_file import ModelFile
+from facekit.runtime.model_file import ModelFile
 
 CARD = ModelCard(
     "mtcnn",

@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from facekit.core.errors import FacekitError
-from facekit.core.onnx_shapes import free_shapes
 from facekit.export.tracing import trace
-from facekit.inference.engine import Compute, Engine
-from facekit.inference.model_file import ModelFile
-from facekit.inference.tuning import sample_pixels
 from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.onnx_graph.writer import write_graph
 from facekit.network import Network
 from facekit.pruning.probe import unit_embedding
+from facekit.runtime.engine import Compute, Engine
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.onnx_shapes import free_shapes
+from facekit.runtime.tuning import sample_pixels
 
 MIN_COSINE = 0.9999
 

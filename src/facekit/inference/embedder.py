@@ -7,10 +7,10 @@ from facekit.core.alignment import align
 from facekit.core.card import RECOGNITION
 from facekit.core.errors import FacekitError
 from facekit.core.face import Face
-from facekit.core.image import ImageSource, Photo, read_crop
+from facekit.core.image import ImageSource, LazyPhoto, read_crop
 from facekit.core.parallel import ordered_map, progress
-from facekit.inference.engine import Compute, Engine
-from facekit.inference.model_file import ModelFile, ModelSource
+from facekit.runtime.engine import Compute, Engine
+from facekit.runtime.model_file import ModelFile, ModelSource
 
 BATCH = 32
 
@@ -37,7 +37,7 @@ class Embedder:
             raise FacekitError(f"{self.model.source}: gives embeddings that are not finite; its weights are damaged")
         return raw / np.maximum(lengths, 1e-12)
 
-    def embed_faces(self, photo: Photo, faces: list[Face], flip: bool = False) -> np.ndarray:
+    def embed_faces(self, photo: LazyPhoto, faces: list[Face], flip: bool = False) -> np.ndarray:
         # Smallest first: if one needs the photo decoded more finely, all get that.
         crops = {face: align(photo, face.landmarks, self.size) for face in sorted(faces, key=lambda x: x.size)}
         return self.embed(np.array([crops[face] for face in faces]), flip)

@@ -13,15 +13,15 @@ from facekit.core.errors import FacekitError
 from facekit.core.face import Face
 from facekit.core.files import PathLike
 from facekit.core.folders import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, has_suffix
-from facekit.core.image import ImageSource, Photo, crop_of, read_crop
+from facekit.core.image import ImageSource, LazyPhoto, crop_of, read_crop
 from facekit.core.parallel import Once, ordered_map, usable_cores
 from facekit.inference.detectors.base import Detector, open_detector
 from facekit.inference.embedder import Embedder
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelSource
+from facekit.inference.prominence import dominant
 from facekit.inference.scan import Scan
-from facekit.inference.subject import dominant
 from facekit.inference.video import scan_video
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelSource
 
 Result = TypeVar("Result")
 Source = TypeVar("Source")
@@ -81,11 +81,11 @@ class Pipeline:
 
     def detect(self, image: ImageSource) -> list[Face]:
         """Every face, largest first."""
-        return self.detector.detect(Photo(image))
+        return self.detector.detect(LazyPhoto(image))
 
     def embed(self, image: ImageSource) -> tuple[list[Face], np.ndarray]:
         """Every face, and a unit vector for each."""
-        photo = Photo(image)
+        photo = LazyPhoto(image)
         faces = self.detector.detect(photo)
         return faces, self.embedder.embed_faces(photo, faces)
 
@@ -93,7 +93,7 @@ class Pipeline:
         """The one face that clearly dominates, and its embedding. Raises NoFaceError if there is none."""
         if aligned:
             return None, self.embedder.embed(read_crop(image, self.embedder.size)[None])[0]
-        photo = Photo(image)
+        photo = LazyPhoto(image)
         face = dominant(self.detector.detect(photo), photo)
         return face, self.embedder.embed_faces(photo, [face])[0]
 
@@ -114,7 +114,7 @@ class Pipeline:
         nothing = np.zeros((0, embedder.dimension if embedder else 0), np.float32)
 
         def scan_photo(path: str) -> Scan:
-            photo = Photo(path)
+            photo = LazyPhoto(path)
             if detector is None:
                 size = self.embedder.size
                 whole = Face(

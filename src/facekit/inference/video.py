@@ -10,7 +10,7 @@ import numpy as np
 
 from facekit.core.errors import FacekitError
 from facekit.core.face import Face
-from facekit.core.image import Photo
+from facekit.core.image import LazyPhoto
 from facekit.core.parallel import ordered_map
 from facekit.core.scenes import overlaps
 from facekit.inference.detectors.base import Detector
@@ -40,7 +40,7 @@ class _Track:
         return self.embedding is None or grown or frame - self.embedded_at >= REFRESH_FRAMES
 
 
-def read_frames(path: str) -> Iterator[Photo]:
+def read_frames(path: str) -> Iterator[LazyPhoto]:
     if not os.path.isfile(path):
         raise FacekitError(f"{path}: No such file or directory")
     # Absolute, so that FFmpeg never takes the name for a URL.
@@ -49,7 +49,7 @@ def read_frames(path: str) -> Iterator[Photo]:
         if not video.grab():
             raise FacekitError(f"{path}: not a video that facekit reads")
         while True:
-            yield Photo(cv2.cvtColor(video.retrieve()[1], cv2.COLOR_BGR2RGB), path)
+            yield LazyPhoto(cv2.cvtColor(video.retrieve()[1], cv2.COLOR_BGR2RGB), path)
             if not video.grab():
                 return
     finally:
@@ -84,7 +84,7 @@ def scan_video(path: str, detector: Detector, embedder: Embedder | None, threads
         yield Scan(path, faces, embeddings, frame=frame, tracks=[track.number for track in present])
 
 
-def _thumbnail(photo: Photo, face: Face) -> np.ndarray:
+def _thumbnail(photo: LazyPhoto, face: Face) -> np.ndarray:
     x1, y1, x2, y2 = face.box
     patch = cv2.getRectSubPix(photo.pixels()[0], (int(x2 - x1) + 1, int(y2 - y1) + 1), ((x1 + x2) / 2, (y1 + y2) / 2))
     values = cv2.resize(patch, THUMBNAIL, interpolation=cv2.INTER_AREA).mean(2).ravel()

@@ -12,13 +12,13 @@ import numpy as np
 from facekit.core.alignment import TEMPLATE_SIZE
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
-from facekit.core.image import Photo, crop_of
+from facekit.core.image import LazyPhoto, crop_of
 from facekit.core.parallel import ordered_map, progress, usable_cores
-from facekit.data.images import Images
-from facekit.data.photos import Photos, report_left_out
-from facekit.evaluation.protocols import FOLDS, Protocol, Unseen, from_people, read_protocol
+from facekit.data.image_table import ImageTable
+from facekit.data.photo_set import PhotoSet, report_left_out
+from facekit.evaluation.protocols import FOLDS, PairSet, Unseen, from_people, read_protocol
 from facekit.inference.pipeline import Pipeline
-from facekit.inference.subject import dominant, most_prominent
+from facekit.inference.prominence import dominant, most_prominent
 from facekit.jobs.prepare import Chooser, align_all
 
 log = logging.getLogger(__name__)
@@ -35,7 +35,7 @@ class Cropper:
     # None: files that have a crop's size are crops, and the others are aligned first.
     aligned: bool | None = None
 
-    def crops(self, images: Images, choose: Chooser) -> list[str | FacekitError | None]:
+    def crops(self, images: ImageTable, choose: Chooser) -> list[str | FacekitError | None]:
         """For each image, None if it is a crop, the path of the crop made from it, or why it has none."""
         results: list[str | FacekitError | None] = list(self._inspect_all(images))
         if raw := [index for index, result in enumerate(results) if isinstance(result, str)]:
@@ -48,18 +48,18 @@ class Cropper:
                 results[index] = FacekitError(rejects[file]) if file in rejects else str(targets[file])
         return results
 
-    def _inspect_all(self, images: Images) -> list[str | FacekitError | None]:
+    def _inspect_all(self, images: ImageTable) -> list[str | FacekitError | None]:
         chunks = [images[start : start + 256] for start in range(0, len(images), 256)]
         checked = ordered_map(
             lambda chunk: [self._inspect(chunk, x) for x in range(len(chunk))], chunks, usable_cores()
         )
         return [result for chunk in progress(checked, "Checking photos", len(chunks)) for result in chunk]
 
-    def _inspect(self, images: Images, index: int) -> str | FacekitError | None:
+    def _inspect(self, images: ImageTable, index: int) -> str | FacekitError | None:
         """None for a crop, and the path of a raw photo."""
         try:
             source = images[index]
-            photo = Photo(source, images.name(index))
+            photo = LazyPhoto(source, images.name(index))
             has_crop_size = (photo.height, photo.width) in (self.size, (TEMPLATE_SIZE, TEMPLATE_SIZE))
             is_crop = has_crop_size if self.aligned is None else self.aligned
             # Records hold crops, and so does our own folder.
@@ -70,7 +70,7 @@ class Cropper:
         except FacekitError as error:
             return FacekitError(str(error))
 
-    def usable(self, photos: Photos) -> Photos:
+    def usable(self, photos: PhotoSet) -> PhotoSet:
         """A large set whose sample is all crops is taken on trust, since reading it twice would cost an epoch."""
         if len(photos) > ALWAYS_CHECKED:
             sample = self._inspect_all(photos.images[:: len(photos) // SAMPLE])
@@ -78,7 +78,7 @@ class Cropper:
                 return photos
         return self._checked(photos)
 
-    def _checked(self, photos: Photos) -> Photos:
+    def _checked(self, photos: PhotoSet) -> PhotoSet:
         results = self.crops(photos.images, dominant)
         reasons = [str(result) for result in results if isinstance(result, FacekitError)]
         if len(reasons) == len(results):
@@ -88,10 +88,10 @@ class Cropper:
         report_left_out(reasons)
         if any(isinstance(result, str) for result in results):
             paths = [x if isinstance(x, str) else path for x, path in zip(results, photos.images, strict=True)]
-            photos = replace(photos, images=Images.of_paths(paths))
+            photos = replace(photos, images=ImageTable.of_paths(paths))
         return photos.only(np.array([not isinstance(result, FacekitError) for result in results]))
 
-    def protocol(self, pairs: PathLike | None, images: PathLike | None, trained_on: Photos) -> Protocol:
+    def protocol(self, pairs: PathLike | None, images: PathLike | None, trained_on: PhotoSet) -> PairSet:
         """A user's own pairs or folder. Here a missing face is an error, since a pair may not be skipped."""
         protocol = read_protocol(pairs, images)
         if shared := sorted(set(protocol.people or ()) & set(trained_on.names)):
@@ -104,13 +104,13 @@ class Cropper:
             )
         if protocol.aligned:
             return protocol
-        results = self.crops(Images.of_paths(protocol.images), most_prominent)
+        results = self.crops(ImageTable.of_paths(protocol.images), most_prominent)
         for result in results:
             if isinstance(result, FacekitError):
                 raise result
         return replace(protocol, images=[crop or path for crop, path in zip(results, protocol.images, strict=True)])
 
-    def unseen(self, photos: Photos) -> Unseen:
+    def unseen(self, photos: PhotoSet) -> Unseen:
         # Training skips a bad photo when it meets one; scoring must know beforehand.
         photos = self._checked(photos)
         images, people = list(photos.images), photos.people
@@ -118,7 +118,7 @@ class Cropper:
             return from_people(photos.source, images, people)
         return images
 
-    def set_aside(self, photos: Photos, share: float, scoring: Protocol | None) -> tuple[Photos, Unseen, Unseen]:
+    def set_aside(self, photos: PhotoSet, share: float, scoring: PairSet | None) -> tuple[PhotoSet, Unseen, Unseen]:
         """Photos to learn from, others to tune and calibrate on, and yet others that only the final report sees."""
         if scoring:
             rest, tuning = photos.hold_out(share / 2)

@@ -10,7 +10,7 @@ from torch import nn
 
 from facekit.core.files import claim_folder, write_bytes
 from facekit.core.image import encode_image, read_image
-from facekit.data.photos import report_left_out
+from facekit.data.photo_set import report_left_out
 from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.verification import Evaluation
 from facekit.export.mtcnn import export_mtcnn

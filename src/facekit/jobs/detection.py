@@ -12,11 +12,11 @@ from torch import Tensor
 
 from facekit.core.errors import FacekitError, check_at_least, check_share
 from facekit.core.folders import find_files
-from facekit.core.image import Photo
+from facekit.core.image import LazyPhoto
 from facekit.core.parallel import ordered_map, usable_cores
 from facekit.core.scenes import Scene, read_scenes
 from facekit.data.loaders import Loading
-from facekit.data.photos import report_left_out
+from facekit.data.photo_set import report_left_out
 from facekit.data.scene_crops import SceneCrops, collate
 from facekit.data.teaching import UNSURE, add_landmarks, label_photos
 from facekit.evaluation.comparison import Comparison
@@ -24,11 +24,11 @@ from facekit.evaluation.detection import by_difficulty, lists_beside
 from facekit.evaluation.detector_comparison import calibrate_detector, compare_detectors
 from facekit.export.to_onnx import to_onnx
 from facekit.inference.detectors.single_shot import CELL
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
 from facekit.inference.pipeline import Pipeline
 from facekit.network import Network
 from facekit.pruning.probe import Probe
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
 from facekit.training.detection import DetectionModule
 from facekit.training.detector_probe import batches_of, detector_probe
 from facekit.training.task import Recipe
@@ -123,7 +123,7 @@ def _readable(scenes: list[Scene], source: str) -> list[Scene]:
     def trouble(scene: Scene) -> str:
         try:
             # The coarsest decoding still reads the whole file.
-            Photo(scene.path).pixels(0)
+            LazyPhoto(scene.path).pixels(0)
         except FacekitError as error:
             return str(error)
         return ""

@@ -8,12 +8,12 @@ from facekit.core.errors import FacekitError
 from facekit.core.face import Face
 from facekit.core.files import PathLike, claim_folder, write_bytes
 from facekit.core.folders import find_files
-from facekit.core.image import Photo, encode_image
+from facekit.core.image import LazyPhoto, encode_image
 from facekit.core.parallel import progress
 from facekit.inference.pipeline import Pipeline
-from facekit.inference.subject import dominant
+from facekit.inference.prominence import dominant
 
-Chooser = Callable[[list[Face], Photo], Face]
+Chooser = Callable[[list[Face], LazyPhoto], Face]
 
 
 def align_all(
@@ -23,7 +23,7 @@ def align_all(
     detector = pipeline.detector
 
     def work(job: tuple[str, Path]) -> bytes:
-        photo = Photo(job[0])
+        photo = LazyPhoto(job[0])
         return encode_image(align(photo, choose(detector.detect(photo), photo).landmarks, size), job[1])
 
     rejects = {}

@@ -10,13 +10,13 @@ from facekit.core.errors import FacekitError
 from facekit.core.files import check_model_target
 from facekit.evaluation.comparison import Comparison
 from facekit.export.to_onnx import export
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
 from facekit.jobs import settings
 from facekit.jobs.prune_report import report
 from facekit.jobs.tasks import task_for
 from facekit.models.fast_cpu import keep_freed_memory
 from facekit.network import Network
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
 from facekit.training.probes import device_for
 
 

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
-from facekit.data.photos import Photos
+from facekit.data.photo_set import PhotoSet
 from facekit.evaluation.comparison import Comparison, calibrate_child, compare
 from facekit.evaluation.protocols import images_of
 from facekit.inference.embedder import Embedder
-from facekit.inference.model_file import ModelFile
 from facekit.inference.pipeline import Pipeline
-from facekit.inference.quantisation import quantise
 from facekit.jobs.crop_sets import Cropper
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.quantisation import quantise
 
 CALIBRATION_PHOTOS = 256
 
@@ -29,7 +29,7 @@ def run(
     with tempfile.TemporaryDirectory() as folder:
         cropper = Cropper(parent.card.crop_size, Path(folder), lambda: pipeline, aligned)
         # Ranges need few photos, and a threshold needs many.
-        rest, tuning, final = cropper.set_aside(cropper.usable(Photos.find(images)), 0.7, None)
+        rest, tuning, final = cropper.set_aside(cropper.usable(PhotoSet.find(images)), 0.7, None)
         spread_out = list(rest.images[:: max(1, len(rest) // CALIBRATION_PHOTOS)][:CALIBRATION_PHOTOS])
         child = quantise(parent, spread_out, Path(out).stem)
         # Judged in int8, whichever precision turns out fastest here.

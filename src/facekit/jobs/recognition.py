@@ -11,17 +11,17 @@ from omegaconf import DictConfig
 from facekit.core.errors import FacekitError, check_at_least, check_choice, check_share
 from facekit.data.augmentation import PRESETS
 from facekit.data.dataset import CropDataset
-from facekit.data.photos import Photos, record_file
+from facekit.data.photo_set import PhotoSet, record_file
 from facekit.evaluation.comparison import Comparison, calibrate_child, compare
-from facekit.evaluation.protocols import Protocol, Unseen
+from facekit.evaluation.protocols import PairSet, Unseen
 from facekit.export.mtcnn import export_mtcnn
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
 from facekit.inference.pipeline import Pipeline
 from facekit.jobs import settings
 from facekit.jobs.crop_sets import Cropper
 from facekit.network import Network
 from facekit.pruning.probe import Probe
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
 from facekit.training.probes import BATCH, recognition_probe
 from facekit.training.recognition import RecognitionModule
 from facekit.training.task import Recipe
@@ -40,14 +40,14 @@ class RecognitionTask:
         if config.eval.labels:
             raise FacekitError("eval.labels is for detectors; score a recogniser with eval.pairs or eval.images")
         self.config, self.network, self.size = config, network, network.card.crop_size
-        photos = Photos.find(str(config.data.root), config.data.list)
+        photos = PhotoSet.find(str(config.data.root), config.data.list)
         self.photos = photos if config.data.labelled else photos.unlabelled()
         self.cropper = Cropper(self.size, scratch, functools.cache(self._aligner), config.data.aligned)
 
     def _aligner(self) -> Pipeline:
         return Pipeline(detector=self.config.data.detector or os.environ.get("FACEKIT_DETECTOR") or export_mtcnn())
 
-    def _split(self, apart: bool) -> Photos:
+    def _split(self, apart: bool) -> PhotoSet:
         """A cut is tuned on the validation people, so with `apart` the report gets yet others."""
         scoring, share = self.config.eval, self.config.data.holdout
         given = (
@@ -74,7 +74,7 @@ class RecognitionTask:
                 "them; with teacher=MODEL it needs neither"
             )
         photos = self._split(apart=cutting)
-        if not teacher and not isinstance(self.tuning, Protocol):
+        if not teacher and not isinstance(self.tuning, PairSet):
             raise FacekitError(f"{photos.source}: the held-out people have too few photos; raise data.holdout")
         dimension = self.network.embedding_size
         if teacher and teacher.embedding_size != dimension:

@@ -7,12 +7,12 @@ from omegaconf import DictConfig
 
 from facekit.core.card import DETECTION
 from facekit.evaluation.comparison import Comparison
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
 from facekit.jobs.detection import DetectionTask
 from facekit.jobs.recognition import RecognitionTask
 from facekit.network import Network
 from facekit.pruning.probe import Probe
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
 from facekit.training.task import Recipe, TaskModule
 
 

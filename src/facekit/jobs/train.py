@@ -15,13 +15,13 @@ from facekit.core.errors import FacekitError, check_at_least
 from facekit.core.files import write_bytes
 from facekit.evaluation.comparison import Comparison
 from facekit.export.to_onnx import export
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile
 from facekit.jobs import settings
 from facekit.jobs.prune_report import report
 from facekit.jobs.tasks import Task, task_for
 from facekit.models.fast_cpu import keep_freed_memory
 from facekit.network import Network, read_checkpoint
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
 from facekit.training.cut_callback import CutCallback
 from facekit.training.mask_callback import MaskCallback
 from facekit.training.task import TaskModule

@@ -5,9 +5,9 @@ from functools import cached_property
 from torch import nn
 
 from facekit.core.errors import FacekitError
-from facekit.core.onnx_shapes import layer_key
 from facekit.evaluation.profile import Profile
 from facekit.pruning.layers import Layer
+from facekit.runtime.onnx_shapes import layer_key
 
 Stopwatch = Callable[[list[nn.Module]], list[float]]
 

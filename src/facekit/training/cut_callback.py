@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
-from facekit.inference.engine import Compute
 from facekit.network import Network
 from facekit.pruning.probe import Probe
 from facekit.pruning.pruner import Pruner
 from facekit.pruning.surgery import match_shapes
+from facekit.runtime.engine import Compute
 from facekit.training.host import backbone_of, model_inputs
 from facekit.training.probes import device_for, recognition_probe
 from facekit.training.task import TaskModule

@@ -14,15 +14,15 @@ from facekit.core.files import PathLike
 from facekit.data.dataset import CropDataset
 from facekit.evaluation.latency import time_models
 from facekit.evaluation.profile import Profile, measure_profile
-from facekit.evaluation.protocols import Protocol
+from facekit.evaluation.protocols import PairSet
 from facekit.evaluation.verification import Evaluation
 from facekit.export.to_onnx import to_onnx
-from facekit.inference.engine import Compute
-from facekit.inference.tuning import choose
 from facekit.network import Network
 from facekit.pruning.damage import measured_damage
 from facekit.pruning.device import Device
 from facekit.pruning.probe import Batch, Probe, evaluating, unit_embedding
+from facekit.runtime.engine import Compute
+from facekit.runtime.tuning import choose
 
 BATCH = 32
 
@@ -48,7 +48,7 @@ def recognition_probe(
     network: Network,
     batches: Sequence[Batch],
     stream: Callable[[], Iterator[Tensor]],
-    validation: Protocol | Sequence[str] | None = None,
+    validation: PairSet | Sequence[str] | None = None,
     head: nn.Module | None = None,
 ) -> Probe:
     """Without `validation` pairs, accuracy is agreement with the network. With no `head`, no label is used."""
@@ -62,7 +62,7 @@ def recognition_probe(
         if validation is None:
             # Between unit vectors, the squared distance is 2 - 2 cos.
             return 1 - measured_damage(model, network.module, probe, len(batches)) / 2
-        if isinstance(validation, Protocol):
+        if isinstance(validation, PairSet):
             return Evaluation("", validation, embed_crops(replace(network, module=model), validation.images)).accuracy
         return float((embed_crops(replace(network, module=model), validation) * original()).sum(1).mean())
 

@@ -13,7 +13,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from facekit.core.errors import FacekitError
 from facekit.data.dataset import CropDataset
-from facekit.evaluation.protocols import Protocol, Unseen, images_of
+from facekit.evaluation.protocols import PairSet, Unseen, images_of
 from facekit.evaluation.verification import Evaluation
 from facekit.models.heads.margin_head import MarginHead
 from facekit.network import Network
@@ -41,7 +41,7 @@ class RecognitionModule(TaskModule):
         data: Any = None,
         classes: Sequence[str] = (),
         validation: Unseen | None = None,
-        also: Mapping[str, Protocol] | None = None,
+        also: Mapping[str, PairSet] | None = None,
         teacher: Network | None = None,
         teacher_weight: float = 1.0,
         trained: bool = False,
@@ -96,7 +96,7 @@ class RecognitionModule(TaskModule):
 
     def validation_step(self, batch: tuple[Tensor, Tensor], _: int, dataloader_idx: int = 0) -> None:
         rows = unit_embedding(self(batch[0]))
-        if not isinstance(list(self.sets.values())[dataloader_idx], Protocol):
+        if not isinstance(list(self.sets.values())[dataloader_idx], PairSet):
             rows = rows * self._taught(batch[0])
         self._embedded[dataloader_idx].append((rows.cpu(), batch[1].cpu()))
 
@@ -110,7 +110,7 @@ class RecognitionModule(TaskModule):
             rows = np.zeros((len(images_of(unseen)), parts[0][0].shape[1]), np.float32)
             for values, indices in parts:
                 rows[indices.numpy()] = values.numpy()
-            if not isinstance(unseen, Protocol):
+            if not isinstance(unseen, PairSet):
                 # With no labels, the mean cosine to the teacher stands for accuracy.
                 self.log("val/accuracy", float(rows.sum(1).mean()), prog_bar=True, sync_dist=True)
                 continue

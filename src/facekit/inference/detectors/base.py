@@ -7,9 +7,9 @@ import numpy as np
 from facekit.core.card import DETECTION
 from facekit.core.errors import FacekitError
 from facekit.core.face import Face
-from facekit.core.image import Photo
-from facekit.inference.engine import Compute
-from facekit.inference.model_file import ModelFile, ModelSource
+from facekit.core.image import LazyPhoto
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile, ModelSource
 
 # A card names a family, never a class: a model file must not choose code.
 FAMILIES = {"yunet": "YuNet", "scrfd": "Scrfd", "mtcnn": "Mtcnn"}
@@ -29,12 +29,12 @@ class Detector(ABC):
         if not 0 < self.min_score <= 1:
             raise FacekitError(f"the least score is {min_score}; it must be above 0 and at most 1")
 
-    def detect(self, photo: Photo) -> list[Face]:
+    def detect(self, photo: LazyPhoto) -> list[Face]:
         """The faces in a photo, largest first."""
         return sorted(map(Face.from_row, self.rows(photo)), key=lambda face: -face.size)
 
     @abstractmethod
-    def rows(self, photo: Photo) -> np.ndarray: ...
+    def rows(self, photo: LazyPhoto) -> np.ndarray: ...
 
 
 def open_detector(

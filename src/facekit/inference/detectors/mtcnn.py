@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from facekit.core.image import Photo, resize
+from facekit.core.image import LazyPhoto, resize
 from facekit.inference.detectors.base import NO_ROWS, SCORE, XS, YS, Detector, suppress
-from facekit.inference.engine import Compute, Engine
-from facekit.inference.model_file import ModelFile
+from facekit.runtime.engine import Compute, Engine
+from facekit.runtime.model_file import ModelFile
 
 # The file holds three separate graphs. Each is named after its input, and its outputs start with that name.
 STAGES = {"propose": None, "refine": (24, 24), "output": (48, 48)}
@@ -26,7 +26,7 @@ class Mtcnn(Detector):
         compute = Compute(compute.threads, compute.runtime or "onnxruntime", "fp32")
         self._stages = {name: Engine(model.part(name, size), compute) for name, size in STAGES.items()}
 
-    def rows(self, photo: Photo) -> np.ndarray:
+    def rows(self, photo: LazyPhoto) -> np.ndarray:
         scale = min(1, (QUICK_SIDE if self.quick else LONGEST_SIDE) / max(photo.width, photo.height))
         width, height = (max(1, round(side * scale)) for side in (photo.width, photo.height))
         pixels = resize(photo.pixels(scale)[0], width, height)

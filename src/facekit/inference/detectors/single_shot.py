@@ -7,10 +7,10 @@ import cv2
 import numpy as np
 
 from facekit.core.alignment import warp
-from facekit.core.image import Photo, resize
+from facekit.core.image import LazyPhoto, resize
 from facekit.inference.detectors.base import NO_ROWS, SCORE, XS, YS, Detector, sizes, suppress
-from facekit.inference.engine import Compute, Engine
-from facekit.inference.model_file import ModelFile
+from facekit.runtime.engine import Compute, Engine
+from facekit.runtime.model_file import ModelFile
 
 Region = tuple[float, float, float, float]
 
@@ -43,7 +43,7 @@ class SingleShot(Detector):
     def decode(self, outputs: list[np.ndarray], width: int, least: float) -> np.ndarray:
         """The rows that score at least `least`, for an input of this width."""
 
-    def rows(self, photo: Photo) -> np.ndarray:
+    def rows(self, photo: LazyPhoto) -> np.ndarray:
         whole = (0, 0, photo.width, photo.height)
         usual = min(1, max(USUAL_SIDE / max(whole), 0 if self.quick else LEAST_SCALE))
         # The default starts at the usual scale and may go down to single pixels. A quick search ends there.
@@ -73,14 +73,14 @@ class SingleShot(Detector):
             self._improve_landmarks(photo, rows[index, :-2])
         return rows[:, :-2]
 
-    def _close_ups(self, photo: Photo, smallest: float) -> tuple[np.ndarray, float]:
+    def _close_ups(self, photo: LazyPhoto, smallest: float) -> tuple[np.ndarray, float]:
         """Faces too large for the first look, or with no surroundings."""
         scale = min(CLOSE_UP_SIDE / min(photo.width, photo.height), USUAL_SIDE / max(photo.width, photo.height))
         rows = self._look(photo, (0, 0, photo.width, photo.height), scale, self.min_score, CLOSE_UP_BORDER)
         return rows[sizes(rows) > smallest], scale
 
     def _finer(
-        self, photo: Photo, found: np.ndarray, scale: float, finest: float
+        self, photo: LazyPhoto, found: np.ndarray, scale: float, finest: float
     ) -> Iterator[tuple[np.ndarray, float]]:
         while scale < finest and len(hints := found[sizes(found) * scale < SMALL]):
             largest, scale = 2 * SMALL / scale, min(finest, 2 * scale)
@@ -91,7 +91,7 @@ class SingleShot(Detector):
             found = np.concatenate(looks)
             yield found[found[:, SCORE] >= self.min_score], scale
 
-    def _improve_landmarks(self, photo: Photo, row: np.ndarray) -> None:
+    def _improve_landmarks(self, photo: LazyPhoto, row: np.ndarray) -> None:
         """Look at one face alone, at a size that suits the detector."""
         zoom = PATCH_FACE / sizes(row[None])[0]
         corners = np.array([[0, 0], [PATCH, PATCH]])
@@ -103,7 +103,7 @@ class SingleShot(Detector):
             points = same_face[same_face[:, SCORE].argmax(), SCORE + 1 :].reshape(5, 2)
             row[SCORE + 1 :] = (around[0] + points / zoom).ravel()
 
-    def _look(self, photo: Photo, region: Region, scale: float, least: float, border: int = 0) -> np.ndarray:
+    def _look(self, photo: LazyPhoto, region: Region, scale: float, least: float, border: int = 0) -> np.ndarray:
         """Run the model on part of a photo. The rows are in the photo's coordinates."""
         pixels, decoded = photo.pixels(scale)
         left, top, right, bottom = (round(edge * decoded) for edge in region)
@@ -125,18 +125,18 @@ def cells(indices: np.ndarray, columns: int) -> np.ndarray:
     return np.stack(np.divmod(indices, columns)[::-1], axis=1).astype(np.float32)
 
 
-def _clip(box: np.ndarray, photo: Photo) -> Region:
+def _clip(box: np.ndarray, photo: LazyPhoto) -> Region:
     left, top, right, bottom = box.clip(0, [photo.width, photo.height] * 2).tolist()
     return left, top, right, bottom
 
 
-def _uncut(rows: np.ndarray, region: Region, photo: Photo) -> np.ndarray:
+def _uncut(rows: np.ndarray, region: Region, photo: LazyPhoto) -> np.ndarray:
     """Which rows stay clear of the region's edges, where those are not the photo's."""
     inwards = (rows[:, :4] - region) * [1, 1, -1, -1]
     return ((inwards > 0) | (np.array(region) == [0, 0, photo.width, photo.height])).all(1)
 
 
-def _regions(hints: np.ndarray, photo: Photo, scale: float) -> list[Region]:
+def _regions(hints: np.ndarray, photo: LazyPhoto, scale: float) -> list[Region]:
     """Rectangles of whole cells around each cluster of candidates."""
     grid = np.zeros((int(photo.height * scale / CELL) + 1, int(photo.width * scale / CELL) + 1), np.uint8)
     spans = (hints[:, :4] * scale + [-CONTEXT, -CONTEXT, CONTEXT + CELL, CONTEXT + CELL]) // CELL

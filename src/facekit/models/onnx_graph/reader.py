@@ -9,8 +9,8 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from facekit.core.onnx_shapes import dimensions, image_input, layer_name, shapes_at
 from facekit.models.onnx_graph.operators import OPERATORS, Attributes, symmetric_padding
+from facekit.runtime.onnx_shapes import dimensions, image_input, layer_name, shapes_at
 
 Layer = tuple[str, dict[str, Any], dict[str, Tensor]]
 

@@ -12,7 +12,7 @@ from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
 from facekit.core.folders import find_files
 from facekit.core.tables import read_list
-from facekit.data.images import Images
+from facekit.data.image_table import ImageTable
 from facekit.data.recordio import read_records
 
 log = logging.getLogger(__name__)
@@ -21,9 +21,9 @@ MAX_HELD_OUT_PHOTOS = 6000
 
 
 @dataclass(frozen=True, eq=False)
-class Photos:
+class PhotoSet:
     source: str
-    images: Images
+    images: ImageTable
     # Each photo's person, as an index of `names`. None where nobody has said who is in them.
     labels: np.ndarray | None = None
     names: tuple[str, ...] = ()
@@ -35,9 +35,9 @@ class Photos:
     def of(cls, source: object, files: list[str], people: list[str] | None = None) -> Self:
         numbers = {name: number for number, name in enumerate(sorted(set(people or ())))}
         if not people or len(numbers) < 2:
-            return cls(str(source), Images.of_paths(files))
+            return cls(str(source), ImageTable.of_paths(files))
         labels = np.fromiter(map(numbers.__getitem__, people), np.int32)
-        return cls(str(source), Images.of_paths(files), labels, tuple(numbers))
+        return cls(str(source), ImageTable.of_paths(files), labels, tuple(numbers))
 
     @classmethod
     def find(cls, root: PathLike, listing: PathLike | None = None) -> Self:

@@ -17,8 +17,8 @@ from facekit.core.files import PathLike, read_bytes
 from facekit.core.folders import find_files
 from facekit.core.image import MAX_FILE_BYTES, ImageSource
 from facekit.core.parallel import progress
-from facekit.inference.gallery_index import GalleryIndex
-from facekit.inference.gallery_store import GalleryStore
+from facekit.gallery.index import GalleryIndex
+from facekit.gallery.store import GalleryStore
 from facekit.inference.pipeline import Pipeline
 
 DEFAULT_FAR = 0.01

@@ -9,11 +9,12 @@ import onnx
 from facekit.core.card import DETECTION, RECOGNITION, ModelCard
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.files import PathLike
-from facekit.core.onnx_file import read_onnx
-from facekit.core.onnx_shapes import dimensions, free_shapes, image_input
-from facekit.inference.model_file import ModelFile
-from facekit.inference.runtimes.base import Choice, open_session
-from facekit.inference.tuning import sample_pixels
+from facekit.runtime.constants import dequantise_weights
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.onnx_file import read_onnx
+from facekit.runtime.onnx_shapes import dimensions, free_shapes, image_input
+from facekit.runtime.sessions.base import Choice, open_session
+from facekit.runtime.tuning import sample_pixels
 
 _DETECTOR = ModelCard("", DETECTION, input_size=None, alignment=None)
 # Each preset's card, and how many outputs such a model has.
@@ -37,6 +38,7 @@ def with_preset(model: onnx.ModelProto, path: PathLike, preset: str, **facts: An
     if len(model.graph.output) != outputs:
         raise FacekitError(f"{path}: has {len(model.graph.output)} outputs, where a {preset} model has {outputs}")
     try:
+        dequantise_weights(model)
         _, channels, height, width = dimensions(image_input(model))
         if channels != 3:
             raise ValueError("expected an input of shape [batch, 3, height, width]")

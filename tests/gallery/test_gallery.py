@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from facekit import FacekitError, Gallery, Pipeline
-from facekit.inference.model_file import ModelFile
+from facekit.runtime.model_file import ModelFile
 
 
 def unit(count, seed=0):

@@ -27,7 +27,8 @@ def layer_name(node: onnx.NodeProto) -> str:
 def image_input(model: onnx.ModelProto) -> onnx.ValueInfoProto:
     # Old exporters list the weights as inputs too.
     weights = {tensor.name for tensor in model.graph.initializer}
-    inputs = [value for value in model.graph.input if value.name not in weights]
+    used = {name for node in model.graph.node for name in node.input} - weights
+    inputs = [value for value in model.graph.input if value.name in used]
     if len(inputs) != 1 or len(inputs[0].type.tensor_type.shape.dim) != 4:
         raise ValueError("expected one input of shape [batch, 3, height, width]")
     return inputs[0]

@@ -6,9 +6,9 @@ import numpy as np
 
 from facekit.core.errors import check_at_least, check_choice
 from facekit.core.parallel import Once, in_worker, usable_cores
-from facekit.inference.model_file import ModelFile
-from facekit.inference.runtimes.base import PRECISIONS, RUNTIMES, Choice, Session, open_session
-from facekit.inference.tuning import choose
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.sessions.base import PRECISIONS, RUNTIMES, Choice, Session, open_session
+from facekit.runtime.tuning import choose
 
 
 @dataclass(frozen=True)

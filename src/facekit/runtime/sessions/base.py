@@ -3,7 +3,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from facekit.inference.model_file import ModelFile
+from facekit.runtime.model_file import ModelFile
 
 RUNTIMES = ("openvino", "onnxruntime", "cuda")
 PRECISIONS = ("fp32", "bf16", "int8")
@@ -35,9 +35,9 @@ class Session(ABC):
 def open_session(model: ModelFile, choice: Choice, threads: int, shared: bool = False) -> Session:
     # Each runtime takes a tenth of a second to import, and only one is needed.
     if choice.runtime == "openvino":
-        from facekit.inference.runtimes.openvino import OpenVinoSession
+        from facekit.runtime.sessions.openvino import OpenVinoSession
 
         return OpenVinoSession(model, choice.precision, threads, shared)
-    from facekit.inference.runtimes.onnxruntime import OnnxRuntimeSession
+    from facekit.runtime.sessions.onnxruntime import OnnxRuntimeSession
 
     return OnnxRuntimeSession(model, choice.precision, threads, shared, cuda=choice.runtime == "cuda")

@@ -8,7 +8,7 @@ from onnx import helper, numpy_helper
 
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError
-from facekit.core.onnx_shapes import drop_unused, image_input
+from facekit.runtime.onnx_shapes import drop_unused, image_input
 
 
 def prepare_graph(model: onnx.ModelProto, card: ModelCard, precision: str, source: str) -> onnx.ModelProto:

@@ -4,8 +4,8 @@ import numpy as np
 import onnxruntime
 
 from facekit.core.errors import FacekitError
-from facekit.inference.model_file import ModelFile
-from facekit.inference.runtimes.base import Session
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.sessions.base import Session
 
 CUDA = "CUDAExecutionProvider"
 

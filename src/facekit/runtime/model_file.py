@@ -11,7 +11,7 @@ from facekit.core.cache import cached
 from facekit.core.card import DETECTION, RECOGNITION, ModelCard
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike, write_bytes
-from facekit.inference.naming import read_model
+from facekit.runtime.naming import read_model
 from facekit.zoo.catalogue import DEFAULTS
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class ModelFile:
 
     @classmethod
     def in_memory(cls, model: "onnx.ModelProto", card: ModelCard) -> "ModelFile":
-        from facekit.core.onnx_file import with_card
+        from facekit.runtime.onnx_file import with_card
 
         return cls(with_card(model, card), card.name, cacheable=False)
 
@@ -53,14 +53,14 @@ class ModelFile:
         return cached((self._digest, *key), make) if self.cacheable else make()
 
     def parse(self) -> "onnx.ModelProto":
-        from facekit.core.onnx_file import parse_onnx
+        from facekit.runtime.onnx_file import parse_onnx
 
         return parse_onnx(self.content, self.source)
 
     @cached_property
     def card(self) -> ModelCard:
         def read() -> bytes:
-            from facekit.core.onnx_file import card_text
+            from facekit.runtime.onnx_file import card_text
 
             return card_text(self.parse(), self.source).encode()
 
@@ -83,7 +83,7 @@ class ModelFile:
         def extract() -> bytes:
             import onnx.utils
 
-            from facekit.core.onnx_file import with_card
+            from facekit.runtime.onnx_file import with_card
 
             whole = self.parse()
             outputs = [output.name for output in whole.graph.output if output.name.startswith(name)]
@@ -98,7 +98,7 @@ class ModelFile:
         """The graph with its preprocessing in front."""
 
         def build() -> bytes:
-            from facekit.inference.preprocessing import prepare_graph
+            from facekit.runtime.preprocessing import prepare_graph
 
             return prepare_graph(self.parse(), self.card, precision, self.source).SerializeToString()
 

@@ -1,9 +1,16 @@
-"""evaluate, calibrate and bench."""
+"""evaluate and calibrate."""
 
-from argparse import Namespace
+from argparse import ArgumentParser, Namespace
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from facekit.cli.options import (
+    add_aligned,
+    add_detector,
+    add_json,
+    add_model,
+    runs,
+)
 from facekit.cli.shared import pipeline_of, show
 from facekit.core.errors import FacekitError
 from facekit.core.files import check_writable
@@ -11,8 +18,18 @@ from facekit.core.scenes import read_scenes
 from facekit.evaluation import detection, verification
 from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.table import Table
-from facekit.inference.model_file import ModelFile
-from facekit.inference.naming import is_path
+from facekit.runtime.naming import is_path
+
+
+def evaluate_options(parser: ArgumentParser) -> None:
+    runs(parser, evaluate, add_detector, add_aligned, add_json)
+    parser.add_argument("--model", action="extend", nargs="+", help="one recogniser, or several to compare")
+    parser.add_argument("--pairs", metavar="FILE", help="LFW's pairs.txt, a .bin set, or rows of a, b, same")
+    parser.add_argument("--images", metavar="DIR", help="where the pairs' photos are, or a folder for each person")
+    parser.add_argument("--labels", metavar="FILE", help="score the detector on WIDER's or RetinaFace's labels")
+    parser.add_argument("--lists", metavar="DIR", help="WIDER's wider_easy_val.mat and so on; default: beside --labels")
+    parser.add_argument("--flip", action="store_true", help="add each mirror image's embedding")
+    parser.add_argument("--report", metavar="FILE.html", help="write a page with curves and the worst mistakes")
 
 
 def evaluate(options: Namespace) -> None:
@@ -55,6 +72,17 @@ def _evaluate_detector(options: Namespace) -> None:
     show(options, facts, f"{Table.of([facts])}\n\n{facts['faces']:,} faces in {facts['images']:,} photos.")
 
 
+def calibrate_options(parser: ArgumentParser) -> None:
+    runs(parser, calibrate, add_model, add_detector, add_aligned, add_json)
+    parser.add_argument(
+        "--images", required=True, metavar="DIR", help="a folder for each person, none of whom the model trained on"
+    )
+    parser.add_argument(
+        "--far", type=float, help="false-accept rate; default: 1e-4, or the lowest that the photos support"
+    )
+    parser.add_argument("--out", metavar="FILE.onnx", help="default: the model's own file")
+
+
 def calibrate(options: Namespace) -> None:
     pipeline = pipeline_of(options)
     model = pipeline.embedder.model
@@ -72,20 +100,3 @@ def calibrate(options: Namespace) -> None:
         f"and {tar:.1%} of same-person pairs."
     )
     show(options, {"threshold": calibration.threshold, "tar": tar, **asdict(calibration)}, text)
-
-
-def bench(options: Namespace) -> None:
-    from facekit.evaluation.latency import measure_costs
-    from facekit.evaluation.profile import measure_profile
-
-    model, compute = ModelFile.open(options.model), pipeline_of(options).compute
-    facts = {"model": model.card.name, **asdict(measure_costs([model], compute, seconds=2)[0])}
-    text = f"{Table.of([facts])}\n\nBatch 1, on {facts['cpu']}."
-    if options.profile:
-        profile = measure_profile(model, compute)
-        profile.save(options.profile)
-        slowest = sorted(profile.layers, key=profile.layers.__getitem__, reverse=True)[:5]
-        text += f" The slowest layers in {options.profile}:" + "".join(
-            f"\n  {profile.layers[x]:.3f} ms  {x}" for x in slowest
-        )
-    show(options, facts, text)

@@ -4,18 +4,18 @@ import math
 
 from facekit.core.errors import NoFaceError
 from facekit.core.face import Face
-from facekit.core.image import Photo
+from facekit.core.image import LazyPhoto
 
 # The subject's box has at least this many times the area of any other.
 DOMINANCE = 2.0
 
 
-def _visible_area(face: Face, photo: Photo) -> float:
+def _visible_area(face: Face, photo: LazyPhoto) -> float:
     x1, y1, x2, y2 = face.box
     return max(min(x2, photo.width) - max(x1, 0), 0) * max(min(y2, photo.height) - max(y1, 0), 0)
 
 
-def most_prominent(faces: list[Face], photo: Photo) -> Face:
+def most_prominent(faces: list[Face], photo: LazyPhoto) -> Face:
     """Large and near the centre, which is how data sets frame their subject."""
     if not faces:
         raise NoFaceError(f"{photo.name}: no face found")
@@ -28,7 +28,7 @@ def most_prominent(faces: list[Face], photo: Photo) -> Face:
     return max(faces, key=prominence)
 
 
-def dominant(faces: list[Face], photo: Photo) -> Face:
+def dominant(faces: list[Face], photo: LazyPhoto) -> Face:
     """The subject, where a mistake would let a bystander match."""
     face = most_prominent(faces, photo)
     if any(DOMINANCE * _visible_area(x, photo) > _visible_area(face, photo) for x in faces if x is not face):

@@ -14,8 +14,8 @@ import numpy as np
 from facekit.core.cache import cpu_identity
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError, first_line
-from facekit.inference.model_file import ModelFile
-from facekit.inference.runtimes.base import Choice, Session, open_session
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.sessions.base import Choice, Session, open_session
 
 DETECTOR_SIZE = (480, 640)
 SEARCH_SIZES = [DETECTOR_SIZE, (160, 224), (96, 96), (256, 256), (128, 96)]
@@ -73,8 +73,8 @@ def _installed_runtimes() -> list[object]:
 
 
 def _candidates(card: ModelCard, runtime: str | None, precision: str | None) -> list[Choice]:
-    from facekit.inference.runtimes.onnxruntime import has_cuda
-    from facekit.inference.runtimes.openvino import has_bfloat16
+    from facekit.runtime.sessions.onnxruntime import has_cuda
+    from facekit.runtime.sessions.openvino import has_bfloat16
 
     choices = [Choice("openvino", "fp32"), Choice("onnxruntime", "fp32")]
     choices += [Choice("cuda", "fp32")] if runtime == "cuda" or has_cuda() else []

@@ -12,8 +12,8 @@ from onnxruntime import quantization
 
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.image import read_crop
-from facekit.core.onnx_shapes import image_input
-from facekit.inference.model_file import ModelFile
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.onnx_shapes import image_input
 
 # Scales for each channel came with this opset.
 OPSET = 13

@@ -30,7 +30,7 @@ class _Paths:
 
 
 @dataclass(frozen=True, eq=False)
-class Images(Sequence[Any]):
+class ImageTable(Sequence[Any]):
     store: Store
     keys: np.ndarray
 
@@ -46,7 +46,7 @@ class Images(Sequence[Any]):
     def __getitem__(self, index: Any) -> Any:
         """One image or, for a slice or an array, those images."""
         keys = self.keys[index]
-        return Images(self.store, keys) if keys.ndim else self.store.read(int(keys))
+        return ImageTable(self.store, keys) if keys.ndim else self.store.read(int(keys))
 
     def name(self, index: int) -> str:
         return self.store.name(int(self.keys[index]))

@@ -7,8 +7,8 @@ import numpy as np
 import openvino
 
 from facekit.core.cache import cpu_identity
-from facekit.inference.model_file import ModelFile
-from facekit.inference.runtimes.base import Session
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.sessions.base import Session
 
 
 @functools.cache

@@ -6,10 +6,10 @@ import pytest
 from facekit import FacekitError, Pipeline
 from facekit.core.cache import cache_folder
 from facekit.core.image import read_image
-from facekit.inference import tuning
-from facekit.inference.model_file import ModelFile
-from facekit.inference.quantisation import quantise
-from facekit.inference.runtimes.onnxruntime import has_cuda
+from facekit.runtime import tuning
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.quantisation import quantise
+from facekit.runtime.sessions.onnxruntime import has_cuda
 
 
 def test_runtimes_and_precisions_agree(recogniser, lfw):

@@ -38,8 +38,8 @@ def read_model(model: PathLike, refresh: bool = False) -> bytes:
 
 
 def _with_card(entry: Entry) -> bytes:
-    from facekit.core.onnx_file import parse_onnx
-    from facekit.inference.presets import with_preset
+    from facekit.runtime.onnx_file import parse_onnx
+    from facekit.runtime.presets import with_preset
     from facekit.zoo.download import download
 
     content = download(entry)

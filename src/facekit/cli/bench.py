@@ -1,0 +1,36 @@
+"""bench."""
+
+from argparse import ArgumentParser, Namespace
+from dataclasses import asdict
+
+from facekit.cli.options import (
+    add_compute,
+    add_json,
+    add_model,
+    runs,
+)
+from facekit.cli.shared import pipeline_of, show
+from facekit.evaluation.table import Table
+from facekit.runtime.model_file import ModelFile
+
+
+def bench_options(parser: ArgumentParser) -> None:
+    runs(parser, bench, add_model, add_compute, add_json)
+    parser.add_argument("--profile", metavar="FILE", help="write each layer's time, for `prune profile=FILE`")
+
+
+def bench(options: Namespace) -> None:
+    from facekit.evaluation.latency import measure_costs
+    from facekit.evaluation.profile import measure_profile
+
+    model, compute = ModelFile.open(options.model), pipeline_of(options).compute
+    facts = {"model": model.card.name, **asdict(measure_costs([model], compute, seconds=2)[0])}
+    text = f"{Table.of([facts])}\n\nBatch 1, on {facts['cpu']}."
+    if options.profile:
+        profile = measure_profile(model, compute)
+        profile.save(options.profile)
+        slowest = sorted(profile.layers, key=profile.layers.__getitem__, reverse=True)[:5]
+        text += f" The slowest layers in {options.profile}:" + "".join(
+            f"\n  {profile.layers[x]:.3f} ms  {x}" for x in slowest
+        )
+    show(options, facts, text)

@@ -1,0 +1,1 @@
+"""Enrolled people: storing and searching their faces."""
