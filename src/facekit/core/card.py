@@ -6,9 +6,11 @@ import os
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from facekit.core.errors import FacekitError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECOGNITION = "recognition"
 DETECTION = "detection"
 MAX_INPUT_SIDE = 4096
@@ -65,9 +67,9 @@ class ModelCard:
     # Height and width. Detectors take any size.
     input_size: tuple[int, int] | None = (112, 112)
     colour: str = "RGB"
-    # The model takes (pixel - mean) / std.
-    mean: float = 127.5
-    std: float = 127.5
+    # The model takes (pixel - mean) / std. Three numbers are one for each channel, in the order of `colour`.
+    mean: float | tuple[float, ...] = 127.5
+    std: float | tuple[float, ...] = 127.5
     alignment: str | None = "five_point"
     quantised: bool = False
     calibration: Calibration | None = None
@@ -78,6 +80,8 @@ class ModelCard:
     licence: str = "unknown"
     training_data: str = "unknown"
     parent: str | None = None
+    # The fingerprints of other files that give the same embeddings, such as the source of an exact rewrite.
+    lineage: tuple[str, ...] = ()
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -85,12 +89,15 @@ class ModelCard:
             raise ValueError(f"unknown task {self.task!r}")
         if self.colour not in ("RGB", "BGR"):
             raise ValueError(f"unknown colour order {self.colour!r}")
-        if not (math.isfinite(self.mean) and 0 < self.std < math.inf):
+        if not all(len(x) == 3 for x in (self.mean, self.std) if isinstance(x, tuple)):
+            raise ValueError("mean and std must each be one number or three")
+        if not (np.isfinite(self.scaling).all() and (self.scaling[1] > 0).all()):
             raise ValueError("mean and std must be finite, and std above 0")
         if not all(value is None or 0 < value < 1 for value in (self.published_threshold, self.min_score)):
             raise ValueError("the published threshold or the least score is out of range")
-        if not all(isinstance(text, str) for text in (self.name, self.licence, self.training_data, self.parent or "")):
-            raise ValueError("a name, a licence or the training data is not text")
+        texts = (self.name, self.licence, self.training_data, self.parent or "", *self.lineage)
+        if not all(isinstance(text, str) for text in texts):
+            raise ValueError("a name, a licence, a fingerprint or the training data is not text")
         if self.task == RECOGNITION:
             height, width = self.crop_size
             if not all(isinstance(side, int) and 0 < side <= MAX_INPUT_SIDE for side in (height, width)):
@@ -104,9 +111,18 @@ class ModelCard:
             raise ValueError("a recogniser needs an input size")
         return self.input_size
 
+    @property
+    def scaling(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the std of each channel."""
+        return np.zeros(3, np.float32) + np.array(self.mean, np.float32), np.zeros(3, np.float32) + np.array(
+            self.std, np.float32
+        )
+
     def child(self, name: str) -> "ModelCard":
         """The terms and training data carry over to changed weights. Thresholds do not."""
-        return replace(self, name=name, parent=self.name, calibration=None, published_threshold=None, min_score=None)
+        return replace(
+            self, name=name, parent=self.name, calibration=None, published_threshold=None, min_score=None, lineage=()
+        )
 
     def require_calibration(self, source: str) -> Calibration:
         if self.calibration is None:
@@ -131,10 +147,11 @@ class ModelCard:
             values: dict[str, Any] = json.loads(text)
             if values["format_version"] > FORMAT_VERSION:
                 raise FacekitError(f"{source}: its card has format version {values['format_version']}; upgrade facekit")
-            if values["input_size"] is not None:
-                values["input_size"] = tuple(values["input_size"])
+            # Version 2 only added fields, whose defaults are right for version 1.
+            values = {key: tuple(x) if isinstance(x, list) else x for key, x in values.items()}
+            values["format_version"] = FORMAT_VERSION
             if values["calibration"] is not None:
                 values["calibration"] = Calibration(**values["calibration"])
             return cls(**values)
-        except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        except (ValueError, OverflowError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise FacekitError(f"{source}: its card is damaged: {error}") from error

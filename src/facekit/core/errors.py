@@ -3,7 +3,7 @@ class FacekitError(Exception):
 
 
 class NoFaceError(FacekitError):
-    """A photo has no face, or no face that is clearly its subject."""
+    """A photo has no face, no face that is clearly its subject, or one that cannot be judged."""
 
 
 def first_line(error: BaseException) -> str:

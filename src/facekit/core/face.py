@@ -12,6 +12,9 @@ class Face:
     score: float
     # Eyes, nose and mouth corners, left to right as seen.
     landmarks: tuple[tuple[float, float], ...]
+    # From 0 to 1, once a recogniser has seen the face. Below 0.5 it cannot be judged, and `problem` says why.
+    quality: float | None = None
+    problem: str | None = None
 
     @classmethod
     def from_row(cls, row: np.ndarray) -> "Face":
@@ -26,8 +29,10 @@ class Face:
         return max((x2 - x1) * (y2 - y1), 0.0) ** 0.5
 
     def to_json(self) -> dict[str, Any]:
+        judged = {} if self.quality is None else {"quality": round(self.quality, 3), "problem": self.problem}
         return {
             "box": [round(value, 1) for value in self.box],
             "score": round(self.score, 4),
             "landmarks": [[round(x, 1), round(y, 1)] for x, y in self.landmarks],
+            **judged,
         }

@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from pathlib import Path
 
 import cv2
@@ -28,9 +27,6 @@ _JPEG_REDUCTIONS = {
 _ORIENTATION_TAG = 274
 # For each EXIF orientation: whether to transpose, and then OpenCV's code for the flip.
 _UPRIGHT = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
-
-# MAX_PIXELS is the limit here.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
 class LazyPhoto:

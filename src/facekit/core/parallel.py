@@ -8,12 +8,6 @@ from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-_WORKER = "facekit-worker"
-
-
-def in_worker() -> bool:
-    """Whether `ordered_map` runs this thread, so that the other cores are busy too."""
-    return threading.current_thread().name.startswith(_WORKER)
 
 
 class Once(Generic[Item, Result]):
@@ -23,6 +17,10 @@ class Once(Generic[Item, Result]):
         self._make = make
         self._values: dict[Item, Result] = {}
         self._lock = threading.Lock()
+
+    def __reduce__(self) -> tuple[object, ...]:
+        # Loaded models do not travel between processes; the other side makes its own.
+        return Once, (self._make,)
 
     def __getitem__(self, key: Item) -> Result:
         if key not in self._values:
@@ -40,7 +38,7 @@ def ordered_map(
     work: Callable[[Item], Result], items: Iterable[Item], workers: int, ahead: int = 16
 ) -> Iterator[Result]:
     """Like `Executor.map`, which would take in every item at once."""
-    pool = ThreadPoolExecutor(workers, thread_name_prefix=_WORKER)
+    pool = ThreadPoolExecutor(workers)
     waiting: deque[Future[Result]] = deque()
     try:
         for item in items:

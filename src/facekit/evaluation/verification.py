@@ -91,6 +91,7 @@ class Evaluation:
 
 
 def evaluate(pipeline: Pipeline, protocol: PairSet, aligned: bool = False, flip: bool = False) -> Evaluation:
+    pipeline = pipeline.workers
     embedder = pipeline.embedder
     if aligned or protocol.aligned:
         return Evaluation(embedder.model.card.name, protocol, embedder.embed_all(protocol.images, flip))

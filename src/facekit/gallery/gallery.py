@@ -5,8 +5,9 @@ import os
 import sqlite3
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import asdict, dataclass
+from dataclasses import replace as changed
+from typing import Any, Self
 
 import numpy as np
 
@@ -31,6 +32,14 @@ class Match:
     name: str | None
     # To the nearest enrolled face. None if the gallery is empty.
     similarity: float | None
+    # What that similarity had to reach.
+    threshold: float | None = None
+    quality: float | None = None
+    # Why the face could not be judged.
+    problem: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
 
     def __str__(self) -> str:
         return (self.name or "unknown") + ("" if self.similarity is None else f" ({self.similarity:.3f})")
@@ -42,6 +51,10 @@ class Enrolment:
     image: ImageSource
     face: Face | None = None
     error: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        found = self.face.to_json() if self.face else {}
+        return {"name": self.name, "box": found.get("box"), "quality": found.get("quality")}
 
 
 class Gallery:
@@ -122,7 +135,20 @@ class Gallery:
 
     def identify(self, image: ImageSource) -> list[tuple[Face, Match]]:
         faces, embeddings = self.pipeline.embed(image)
-        return list(zip(faces, self.search(embeddings), strict=True))
+        return list(zip(faces, self.match(faces, embeddings), strict=True))
+
+    def match(self, faces: Sequence[Face], embeddings: np.ndarray) -> list[Match]:
+        """Like `search`, but a face that cannot be judged gets no name."""
+        return [
+            changed(match, name=None if face.problem else match.name, quality=face.quality, problem=face.problem)
+            for face, match in zip(faces, self.search(embeddings), strict=True)
+        ]
+
+    def describe_threshold(self) -> str:
+        threshold, extrapolated = self.threshold()
+        return (
+            f"Threshold {threshold:.3f}{' (extrapolated)' * extrapolated}: about {self.far:.0%} of strangers get a name"
+        )
 
     def search(self, embeddings: np.ndarray) -> list[Match]:
         """The exact nearest enrolled face to each row, if it is near enough."""

@@ -1,5 +1,7 @@
+import copy
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
@@ -23,6 +25,11 @@ class Embedder:
         self.engine = Engine(self.model, compute or Compute())
         self.size = self.model.card.crop_size
 
+    def for_workers(self) -> Self:
+        twin = copy.copy(self)
+        twin.engine = self.engine.for_workers()
+        return twin
+
     @cached_property
     def dimension(self) -> int:
         return self._raw(np.zeros((1, *self.size, 3), np.uint8)).shape[1]
@@ -42,11 +49,16 @@ class Embedder:
         crops = {face: align(photo, face.landmarks, self.size) for face in sorted(faces, key=lambda x: x.size)}
         return self.embed(np.array([crops[face] for face in faces]), flip)
 
+    def assess(self, photo: LazyPhoto, faces: list[Face]) -> tuple[list[Face], np.ndarray]:
+        return faces, self.embed_faces(photo, faces)
+
     def embed_all(self, crops: Sequence[ImageSource], flip: bool = False) -> np.ndarray:
         """Read and embed many aligned crops, on all threads."""
 
+        worker = self.for_workers()
+
         def work(start: int) -> np.ndarray:
-            return self.embed(np.stack([read_crop(crop, self.size) for crop in crops[start : start + BATCH]]), flip)
+            return worker.embed(np.stack([read_crop(crop, self.size) for crop in crops[start : start + BATCH]]), flip)
 
         starts = range(0, len(crops), BATCH)
         batches = ordered_map(work, starts, self.engine.compute.threads)

@@ -3,8 +3,9 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from facekit.core.files import PathLike
 from facekit.core.folders import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, has_suffix
 from facekit.core.image import ImageSource, LazyPhoto, crop_of, read_crop
 from facekit.core.parallel import Once, ordered_map, usable_cores
-from facekit.inference.detectors.base import Detector, open_detector
+from facekit.inference.detectors.base import Detector
+from facekit.inference.detectors.families import DetectorSource, open_detector
 from facekit.inference.embedder import Embedder
 from facekit.inference.prominence import dominant
 from facekit.inference.scan import Scan
@@ -39,6 +41,10 @@ class Verification:
         verdict = "same person" if self.same else "different people"
         return f"{verdict} (similarity {self.similarity:.3f}, threshold {self.threshold:.3f})"
 
+    def to_json(self) -> dict[str, Any]:
+        faces = [face and face.to_json() for face in self.faces]
+        return {"same": self.same, "similarity": self.similarity, "threshold": self.threshold, "faces": faces}
+
     def __bool__(self) -> bool:
         # Otherwise `if pipeline.verify(a, b):` would let everyone in.
         return self.same
@@ -53,7 +59,7 @@ class Pipeline:
     def __init__(
         self,
         model: ModelSource | None = None,
-        detector: ModelSource | None = None,
+        detector: DetectorSource = None,
         *,
         threads: int | None = None,
         runtime: str | None = None,
@@ -62,18 +68,49 @@ class Pipeline:
         quick: bool = False,
     ) -> None:
         self.compute = Compute(usable_cores() if threads is None else threads, runtime, precision)
+        self._sources = model, detector, min_score, quick
+        self._for_workers = False
+        self._start()
+
+    def _start(self) -> None:
+        model, detector, min_score, quick = self._sources
         # int8 is a property of the recogniser's file.
-        for_detector = Compute(self.compute.threads, runtime, None if precision == "int8" else precision)
-        self._embedder: Once[None, Embedder] = Once(lambda _: Embedder(model, self.compute))
-        self._detector: Once[None, Detector] = Once(lambda _: open_detector(detector, for_detector, min_score, quick))
+        floats = replace(self.compute, precision=None) if self.compute.precision == "int8" else self.compute
+        # By whether they are for workers.
+        self._embedders: Once[bool, Embedder] = Once(
+            lambda twin: self._embedders[False].for_workers() if twin else Embedder(model, self.compute)
+        )
+        self._detectors: Once[bool, Detector] = Once(
+            lambda twin: (
+                self._detectors[False].for_workers() if twin else open_detector(detector, floats, min_score, quick)
+            )
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: vars(self)[name] for name in ("compute", "_sources", "_for_workers")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._start()
 
     @property
     def embedder(self) -> Embedder:
-        return self._embedder[None]
+        return self._embedders[self._for_workers]
 
     @property
     def detector(self) -> Detector:
-        return self._detector[None]
+        return self._detectors[self._for_workers]
+
+    @cached_property
+    def workers(self) -> Self:
+        """The same models for as many callers at once as there are threads, each of which gets one."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _for_workers=True)
+        return twin
+
+    def sized_for(self, photos: int) -> Self:
+        """A photo for each thread is fastest, once there are that many."""
+        return self.workers if photos >= self.compute.threads else self
 
     def load(self, aligned: bool = False) -> None:
         """Load the models now, so that a bad one is one error and not one for each photo."""
@@ -86,8 +123,7 @@ class Pipeline:
     def embed(self, image: ImageSource) -> tuple[list[Face], np.ndarray]:
         """Every face, and a unit vector for each."""
         photo = LazyPhoto(image)
-        faces = self.detector.detect(photo)
-        return faces, self.embedder.embed_faces(photo, faces)
+        return self.embedder.assess(photo, self.detector.detect(photo))
 
     def embed_subject(self, image: ImageSource, aligned: bool = False) -> tuple[Face | None, np.ndarray]:
         """The one face that clearly dominates, and its embedding. Raises NoFaceError if there is none."""
@@ -110,38 +146,42 @@ class Pipeline:
 
     def scan(self, paths: PathLike | Iterable[PathLike], embed: bool = True, aligned: bool = False) -> Iterator[Scan]:
         """Stream photos, videos and folders of them, in order, on all threads."""
-        detector, embedder = None if aligned else self.detector, self.embedder if embed else None
-        nothing = np.zeros((0, embedder.dimension if embedder else 0), np.float32)
-
-        def scan_photo(path: str) -> Scan:
-            photo = LazyPhoto(path)
-            if detector is None:
-                size = self.embedder.size
-                whole = Face(
-                    (0, 0, photo.width, photo.height),
-                    1.0,
-                    tuple(map(tuple, template((photo.height, photo.width)).tolist())),
-                )
-                return Scan(path, [whole], self.embedder.embed(crop_of(photo, size)[None]))
-            faces = detector.detect(photo)
-            return Scan(path, faces, embedder.embed_faces(photo, faces) if embedder else nothing)
-
+        # Now, so that a bad model is one error and not one for each photo.
+        _ = aligned or self.detector
+        nothing = np.zeros((0, self.embedder.dimension if embed or aligned else 0), np.float32)
         files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths, MEDIA_SUFFIXES)
         for is_video, run in itertools.groupby(files, lambda path: has_suffix(path, VIDEO_SUFFIXES)):
-            if not is_video or detector is None:
-                for path, result in self.each(scan_photo, list(run)):
+            if not is_video or aligned:
+                photos = list(run)
+                pipeline = self.sized_for(len(photos))
+                for path, result in pipeline.each(partial(pipeline._scan_photo, embed, aligned), photos):
                     yield Scan(path, [], nothing, str(result)) if isinstance(result, FacekitError) else result
                 continue
             for path in run:
                 try:
-                    yield from scan_video(path, detector, embedder, self.compute.threads)
+                    yield from scan_video(
+                        path, self.workers.detector, self.embedder if embed else None, self.compute.threads
+                    )
                 except FacekitError as error:
                     yield Scan(path, [], nothing, str(error))
+
+    def _scan_photo(self, embed: bool, aligned: bool, path: str) -> Scan:
+        photo = LazyPhoto(path)
+        if aligned:
+            points = tuple(map(tuple, template((photo.height, photo.width)).tolist()))
+            whole = Face((0, 0, photo.width, photo.height), 1.0, points)
+            return Scan(path, [whole], self.embedder.embed(crop_of(photo, self.embedder.size)[None]))
+        faces = self.detector.detect(photo)
+        return (
+            Scan(path, *self.embedder.assess(photo, faces))
+            if embed
+            else Scan(path, faces, np.zeros((0, 0), np.float32))
+        )
 
     def each(
         self, work: Callable[[Source], Result], sources: Sequence[Source]
     ) -> Iterator[tuple[Source, Result | FacekitError]]:
-        """Do some work on many photos at once. One bad photo does not stop the rest."""
+        """Do some work on many photos, at once in a pipeline for `workers`. One bad photo does not stop the rest."""
 
         def attempt(source: Source) -> tuple[Source, Result | FacekitError]:
             try:
@@ -150,6 +190,6 @@ class Pipeline:
                 # Its traceback would keep the decoded photo alive.
                 return source, type(error)(str(error))
 
-        if len(sources) < self.compute.threads:
+        if not self._for_workers:
             return map(attempt, sources)
         return ordered_map(attempt, sources, self.compute.threads)

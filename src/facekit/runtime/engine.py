@@ -1,11 +1,13 @@
+import copy
 from dataclasses import dataclass, field
 from functools import partial
+from typing import Self
 
 import cv2
 import numpy as np
 
 from facekit.core.errors import check_at_least, check_choice
-from facekit.core.parallel import Once, in_worker, usable_cores
+from facekit.core.parallel import Once, usable_cores
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.sessions.base import PRECISIONS, RUNTIMES, Choice, Session, open_session
 from facekit.runtime.tuning import choose
@@ -26,15 +28,22 @@ class Compute:
 
 
 class Engine:
-    """A model on the runtime that suits it. One call gets all threads; in a folder's workers, each gets one."""
+    """A model on the runtime that suits it. One call gets all of the threads."""
 
     def __init__(self, model: ModelFile, compute: Compute) -> None:
         self.model, self.compute = model, compute
         self.choice: Choice = choose(model, compute.threads, compute.runtime, compute.precision)
         self._sessions: Once[bool, Session] = Once(partial(open_session, model, self.choice, compute.threads))
+        self._shared = False
+
+    def for_workers(self) -> Self:
+        """The same model for as many callers at once as there are threads, each of which gets one."""
+        twin = copy.copy(self)
+        twin._shared = self.compute.threads > 1
+        return twin
 
     def run(self, rgb: np.ndarray) -> list[np.ndarray]:
         """The outputs for uint8 RGB of shape [batch, height, width, 3]."""
         if self.model.card.colour == "BGR":
             rgb = cv2.cvtColor(rgb.reshape(-1, *rgb.shape[2:]), cv2.COLOR_RGB2BGR).reshape(rgb.shape)
-        return self._sessions[in_worker() and self.compute.threads > 1].run(rgb)
+        return self._sessions[self._shared].run(rgb)

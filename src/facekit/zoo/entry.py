@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import asdict, dataclass, fields
 from pathlib import PurePosixPath
+from typing import Any
 
 from facekit.core.card import DETECTION, RECOGNITION
 from facekit.core.errors import FacekitError
@@ -47,6 +48,10 @@ class Entry:
             raise ValueError(f"{self.name} needs a sha256 of 64 hex digits")
         if PurePosixPath(self.file).is_absolute() or re.search(r"(^|/)\.\.(/|$)|[\\:]", self.file):
             raise ValueError(f"{self.name}'s file must lie inside the catalogue's folder")
+
+    def card_facts(self) -> dict[str, Any]:
+        """What goes into the card of a file that has none."""
+        return {key: getattr(self, key) for key in ("name", "licence", "training_data", "published_threshold")}
 
     def to_json(self) -> dict[str, object]:
         return {key: value for key, value in asdict(self).items() if value is not None}

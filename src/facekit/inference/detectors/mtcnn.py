@@ -24,7 +24,7 @@ class Mtcnn(Detector):
         super().__init__(model, compute, min_score, quick)
         # Every pyramid level is a new shape, which costs OpenVINO more than these tiny nets take to run.
         compute = Compute(compute.threads, compute.runtime or "onnxruntime", "fp32")
-        self._stages = {name: Engine(model.part(name, size), compute) for name, size in STAGES.items()}
+        self.engines = {name: Engine(model.part(name, size), compute) for name, size in STAGES.items()}
 
     def rows(self, photo: LazyPhoto) -> np.ndarray:
         scale = min(1, (QUICK_SIDE if self.quick else LONGEST_SIDE) / max(photo.width, photo.height))
@@ -42,7 +42,7 @@ class Mtcnn(Detector):
         height, width = pixels.shape[:2]
         while min(height, width) * scale >= WINDOW:
             level = resize(pixels, round(width * scale), round(height * scale))
-            shifts, scores = self._stages["propose"].run(level[None])
+            shifts, scores = self.engines["propose"].run(level[None])
             ys, xs = (scores[0, 1] >= PROPOSAL_SCORE).nonzero()
             rows = np.zeros((len(ys), 15), np.float32)
             corners = WINDOW_STRIDE * np.stack([xs, ys, xs, ys], 1) + [0, 0, WINDOW, WINDOW]
@@ -59,7 +59,7 @@ class Mtcnn(Detector):
         rows = rows[(rows[:, 2:4] > rows[:, :2]).all(1)]
         if not len(rows):
             return rows
-        engine = self._stages[stage]
+        engine = self.engines[stage]
         side = engine.model.card.crop_size[0]
         crops = [resize(pixels[y1:y2, x1:x2], side, side) for x1, y1, x2, y2 in rows[:, :4].astype(int)]
         shifts, *points, scores = engine.run(np.stack(crops))

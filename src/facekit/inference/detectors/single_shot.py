@@ -36,8 +36,12 @@ class SingleShot(Detector):
 
     def __init__(self, model: ModelFile, compute: Compute, min_score: float | None, quick: bool) -> None:
         super().__init__(model, compute, min_score, quick)
-        self.engine = Engine(model, compute)
+        self.engines = {"whole": Engine(model, compute)}
         self._least_hint = min(self.hint_score, self.min_score)
+
+    @property
+    def engine(self) -> Engine:
+        return self.engines["whole"]
 
     @abstractmethod
     def decode(self, outputs: list[np.ndarray], width: int, least: float) -> np.ndarray:
