@@ -13,13 +13,13 @@ import time
 import torch
 from torch_pruning_peer import cut
 
+from facekit.export.device import device_for
 from facekit.export.to_onnx import export
 from facekit.jobs.configuration import compose
 from facekit.jobs.detection import DetectionTask
 from facekit.models.fast_cpu import has_fast_bfloat16, keep_freed_memory
 from facekit.network import Network
 from facekit.runtime.engine import Compute
-from facekit.training.probes import device_for
 
 
 def peer_cut(parent, probe, variant, share):

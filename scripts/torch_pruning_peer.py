@@ -12,9 +12,9 @@ from facekit.data.dataset import CropDataset
 from facekit.models.backbones.mobilefacenet import MobileFaceNet
 from facekit.models.fast_cpu import has_fast_bfloat16, keep_freed_memory
 from facekit.network import Network
-from facekit.pruning.layers import trace_layers
+from facekit.pruning.embedding_probe import instance_loss
+from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.probe import unit_embedding
-from facekit.training.probes import instance_loss
 
 
 class WithBatchNorm(MobileFaceNet):

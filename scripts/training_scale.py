@@ -25,7 +25,7 @@ from facekit.data.recordio import MAGIC
 from facekit.models.fast_cpu import keep_freed_memory
 from facekit.models.heads.arcface import ArcFace
 from facekit.models.heads.margin_head import MarginHead
-from facekit.training.sampled_rows import SampledRows
+from facekit.optim.sampled_rows import SampledRows
 
 BATCH, EMBEDDING, PHOTOS_EACH = 128, 512, 50
 

@@ -14,16 +14,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from facekit.core.card import DETECTION, ModelCard
+from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.files import PathLike, atomic_path
 from facekit.models import backbones
 from facekit.models.arcface_torch import read_backbone
-from facekit.models.detectors.predictions import TRAINABLE
 from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.onnx_graph.reader import read_graph
+from facekit.pruning.graph.surgery import match_shapes
 from facekit.pruning.probe import evaluating
-from facekit.pruning.surgery import match_shapes
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.tuning import sample_pixels
 
@@ -44,7 +43,7 @@ class Network:
     def from_onnx(cls, model: ModelFile) -> Self:
         if model.card.quantised:
             raise FacekitError(f"{model.source}: is quantised; start from the file that it was made from")
-        if model.card.task == DETECTION and model.card.family not in TRAINABLE:
+        if model.card.family == "mtcnn":
             raise FacekitError(
                 f"{model.source}: detectors of the {model.card.family} family cannot be trained or pruned"
             )

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from facekit import FacekitError
+from facekit.data import crop_sets
 from facekit.data.augmentation import PRESETS
 from facekit.data.dataset import CropDataset
 from facekit.data.image_table import ImageTable
 from facekit.data.loaders import Draws, Loading
 from facekit.data.photo_set import PhotoSet
-from facekit.jobs import crop_sets
 
 
 def test_no_person_is_in_two_parts(att, tmp_path):

@@ -7,11 +7,11 @@ import pytest
 from facekit import Pipeline
 from facekit.core.image import read_image
 from facekit.core.scenes import Scene
-from facekit.data.scene_crops import SceneCrops
 from facekit.inference.detectors.base import suppress
-from facekit.models.detectors.predictions import Predictions
 from facekit.network import Network
 from facekit.runtime.model_file import ModelFile
+from facekit.tasks.detection.predictions import Predictions
+from facekit.tasks.detection.scene_crops import SceneCrops
 
 
 @pytest.fixture(params=["yunet", "scrfd"])

@@ -20,7 +20,7 @@ STATEFUL = ["head=adaface", "head.sample_rate=0.7", "pruning=dynamic_mask", "tra
 MEDDLING = """
 import os, signal, sys, torch
 from facekit.cli.main import main
-from facekit.training.recognition import RecognitionModule
+from facekit.tasks.recognition.module import RecognitionModule
 step = RecognitionModule.training_step
 def watched(self, batch, index):
     if (self.current_epoch, index) == (2, 0):

@@ -13,7 +13,7 @@ from facekit.jobs.settings import build, recipe_of
 from facekit.models.soap import Soap
 from facekit.network import Network
 from facekit.runtime.model_file import ModelFile
-from facekit.training.recognition import RecognitionModule
+from facekit.tasks.recognition.module import RecognitionModule
 
 TINY = [
     "backbone.width=0.25",

@@ -14,7 +14,7 @@ from facekit.jobs.settings import build
 from facekit.models.heads.adaface import AdaFace
 from facekit.models.heads.combined import Combined
 from facekit.models.soap import Soap
-from facekit.training.sampled_rows import SampledRows
+from facekit.optim.sampled_rows import SampledRows
 
 
 def arcface(theta, _):

@@ -16,11 +16,11 @@ from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.onnx_graph.reader import read_graph
 from facekit.models.onnx_graph.writer import write_graph
 from facekit.network import Network
-from facekit.pruning.graph import find_groups
-from facekit.pruning.layers import trace_layers
+from facekit.pruning.graph.groups import find_groups
+from facekit.pruning.graph.layers import trace_layers
+from facekit.pruning.graph.surgery import cut
+from facekit.pruning.graph.trimming import without_row
 from facekit.pruning.probe import Probe
-from facekit.pruning.surgery import cut
-from facekit.pruning.trimming import without_row
 from facekit.runtime.onnx_shapes import free_shapes
 from facekit.runtime.presets import import_model
 

@@ -9,10 +9,10 @@ from facekit.core.card import ModelCard
 from facekit.evaluation.profile import Profile
 from facekit.network import Network
 from facekit.pruning.device import Device
-from facekit.pruning.graph import find_groups
-from facekit.pruning.layers import trace_layers
+from facekit.pruning.graph.groups import find_groups
+from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.subject import Subject
-from facekit.training.probes import recognition_probe
+from facekit.tasks.recognition.probe import recognition_probe
 
 
 class Small(nn.Module):

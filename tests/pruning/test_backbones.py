@@ -14,10 +14,10 @@ from facekit.jobs.settings import network_of
 from facekit.network import Network
 from facekit.pruning.budget import Budget
 from facekit.pruning.criteria.magnitude import Magnitude
-from facekit.pruning.layers import trace_layers
+from facekit.pruning.graph.layers import trace_layers
+from facekit.pruning.graph.trimming import without_row
 from facekit.pruning.pruner import Pruner
-from facekit.pruning.recovery import Recovery
-from facekit.pruning.trimming import without_row
+from facekit.pruning.repair.recovery import Recovery
 from facekit.runtime.onnx_shapes import count_macs
 
 TIMM = ["backbone=timm", "backbone.pretrained=false"]

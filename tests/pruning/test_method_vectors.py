@@ -12,7 +12,7 @@ from facekit.pruning.device import Device
 from facekit.pruning.masks.dynamic_mask import DynamicMask
 from facekit.pruning.probe import Probe
 from facekit.pruning.pruner import Pruner
-from facekit.pruning.recovery import Recovery
+from facekit.pruning.repair.recovery import Recovery
 
 
 def tensor(values):

@@ -13,10 +13,10 @@ from facekit.pruning.criteria.gradient_count import GradientCount
 from facekit.pruning.criteria.latency_sensitivity import LatencySensitivity
 from facekit.pruning.criteria.reconstruction import elimination_order
 from facekit.pruning.cutting import choose_channels, cut_copy
-from facekit.pruning.layers import LayerSelector
+from facekit.pruning.graph.layers import LayerSelector
+from facekit.pruning.graph.surgery import silence
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.masks.dynamic_mask import DynamicMask
-from facekit.pruning.surgery import silence
 
 
 def test_ties_keep_the_lower_index():

@@ -7,16 +7,16 @@ import torch
 from facekit import FacekitError
 from facekit.jobs import settings
 from facekit.jobs.configuration import compose
+from facekit.pruning.allocation.damage import measured_damage
 from facekit.pruning.budget import Budget, Meter
 from facekit.pruning.criteria.magnitude import Magnitude
 from facekit.pruning.criteria.random import Random
 from facekit.pruning.criteria.reconstruction import Reconstruction
-from facekit.pruning.damage import measured_damage
-from facekit.pruning.layers import LayerSelector, trace_layers
+from facekit.pruning.graph.layers import LayerSelector, trace_layers
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.masks.dynamic_mask import DynamicMask
 from facekit.pruning.pruner import Pruner
-from facekit.pruning.recovery import Recovery
+from facekit.pruning.repair.recovery import Recovery
 
 METHODS = ["reconstruction", "feature_svd", "gradient_count", "latency_sensitivity", "magnitude", "random"]
 PLAIN = Pruner(Reconstruction(), Budget(macs=0.4), recovery=Recovery(0), multiple=4, trim=False)

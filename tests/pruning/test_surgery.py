@@ -4,13 +4,13 @@ import pytest
 import torch
 from torch import nn
 
-from facekit.pruning.damage import damage_curves, measured_damage
-from facekit.pruning.graph import find_groups
-from facekit.pruning.layers import trace_layers
-from facekit.pruning.patches import by_group, input_rows, output_rows, weight_matrix
-from facekit.pruning.refit import refit
-from facekit.pruning.surgery import cut, silence
-from facekit.pruning.trimming import without_row
+from facekit.pruning.allocation.damage import damage_curves, measured_damage
+from facekit.pruning.graph.groups import find_groups
+from facekit.pruning.graph.layers import trace_layers
+from facekit.pruning.graph.surgery import cut, silence
+from facekit.pruning.graph.trimming import without_row
+from facekit.pruning.repair.patches import by_group, input_rows, output_rows, weight_matrix
+from facekit.pruning.repair.refit import refit
 
 
 def halves(groups):

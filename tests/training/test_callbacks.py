@@ -11,7 +11,7 @@ from facekit.pruning.criteria.feature_svd import FeatureSvd
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.masks.dynamic_mask import DynamicMask
 from facekit.pruning.pruner import Pruner
-from facekit.pruning.recovery import Recovery
+from facekit.pruning.repair.recovery import Recovery
 from facekit.training.cut_callback import CutCallback
 from facekit.training.mask_callback import MaskCallback
 

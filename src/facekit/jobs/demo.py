@@ -18,7 +18,7 @@ from facekit.inference.pipeline import Pipeline
 from facekit.jobs import settings, train
 from facekit.jobs.configuration import compose
 from facekit.jobs.prepare import prepare
-from facekit.training.probes import embed_crops
+from facekit.tasks.recognition.probe import embed_crops
 
 log = logging.getLogger(__name__)
 

@@ -17,8 +17,6 @@ from facekit.core.parallel import ordered_map, usable_cores
 from facekit.core.scenes import Scene, read_scenes
 from facekit.data.loaders import Loading
 from facekit.data.photo_set import report_left_out
-from facekit.data.scene_crops import SceneCrops, collate
-from facekit.data.teaching import UNSURE, add_landmarks, label_photos
 from facekit.evaluation.comparison import Comparison
 from facekit.evaluation.detection import by_difficulty, lists_beside
 from facekit.evaluation.detector_comparison import calibrate_detector, compare_detectors
@@ -29,9 +27,11 @@ from facekit.network import Network
 from facekit.pruning.probe import Probe
 from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelFile
-from facekit.training.detection import DetectionModule
-from facekit.training.detector_probe import batches_of, detector_probe
-from facekit.training.task import Recipe
+from facekit.tasks.detection.module import DetectionModule
+from facekit.tasks.detection.probe import batches_of, detector_probe
+from facekit.tasks.detection.scene_crops import SceneCrops, collate
+from facekit.tasks.detection.teaching import UNSURE, add_landmarks, label_photos
+from facekit.training.module import Recipe
 
 log = logging.getLogger(__name__)
 

@@ -9,6 +9,7 @@ from omegaconf import DictConfig
 from facekit.core.errors import FacekitError
 from facekit.core.files import check_model_target
 from facekit.evaluation.comparison import Comparison
+from facekit.export.device import device_for
 from facekit.export.to_onnx import export
 from facekit.jobs import settings
 from facekit.jobs.prune_report import report
@@ -17,7 +18,6 @@ from facekit.models.fast_cpu import keep_freed_memory
 from facekit.network import Network
 from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelFile
-from facekit.training.probes import device_for
 
 
 def run(config: DictConfig) -> Comparison:

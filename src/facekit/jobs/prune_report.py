@@ -7,7 +7,7 @@ import torch
 from facekit.evaluation.comparison import Comparison
 from facekit.models.row_window import skipped_rows
 from facekit.network import Network
-from facekit.pruning.layers import trace_layers, weighted
+from facekit.pruning.graph.layers import trace_layers, weighted
 
 
 def report(

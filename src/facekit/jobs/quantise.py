@@ -6,12 +6,12 @@ from pathlib import Path
 
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
+from facekit.data.crop_sets import Cropper
 from facekit.data.photo_set import PhotoSet
 from facekit.evaluation.comparison import Comparison, calibrate_child, compare
 from facekit.evaluation.protocols import images_of
 from facekit.inference.embedder import Embedder
 from facekit.inference.pipeline import Pipeline
-from facekit.jobs.crop_sets import Cropper
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.quantisation import quantise
 

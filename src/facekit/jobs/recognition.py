@@ -10,6 +10,7 @@ from omegaconf import DictConfig
 
 from facekit.core.errors import FacekitError, check_at_least, check_choice, check_share
 from facekit.data.augmentation import PRESETS
+from facekit.data.crop_sets import Cropper
 from facekit.data.dataset import CropDataset
 from facekit.data.photo_set import PhotoSet, record_file
 from facekit.evaluation.comparison import Comparison, calibrate_child, compare
@@ -17,14 +18,13 @@ from facekit.evaluation.protocols import PairSet, Unseen
 from facekit.export.mtcnn import export_mtcnn
 from facekit.inference.pipeline import Pipeline
 from facekit.jobs import settings
-from facekit.jobs.crop_sets import Cropper
 from facekit.network import Network
 from facekit.pruning.probe import Probe
 from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelFile
-from facekit.training.probes import BATCH, recognition_probe
-from facekit.training.recognition import RecognitionModule
-from facekit.training.task import Recipe
+from facekit.tasks.recognition.module import RecognitionModule
+from facekit.tasks.recognition.probe import BATCH, recognition_probe
+from facekit.training.module import Recipe
 
 log = logging.getLogger(__name__)
 

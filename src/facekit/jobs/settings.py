@@ -18,13 +18,13 @@ from facekit.core.errors import FacekitError, check_at_least, first_line
 from facekit.core.parallel import usable_cores
 from facekit.data.loaders import Loading
 from facekit.network import Network
+from facekit.optim.schedule import Schedule
 from facekit.pruning.budget import Budget
-from facekit.pruning.layers import LayerSelector
+from facekit.pruning.graph.layers import LayerSelector
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.pruner import Pruner
-from facekit.pruning.recovery import Recovery
-from facekit.training.schedule import Schedule
-from facekit.training.task import Recipe
+from facekit.pruning.repair.recovery import Recovery
+from facekit.training.module import Recipe
 
 
 def build(config: DictConfig, **extra: Any) -> Any:

@@ -13,7 +13,7 @@ from facekit.network import Network
 from facekit.pruning.probe import Probe
 from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelFile
-from facekit.training.task import Recipe, TaskModule
+from facekit.training.module import Recipe, TaskModule
 
 
 class Task(Protocol):

@@ -24,7 +24,7 @@ from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelFile
 from facekit.training.cut_callback import CutCallback
 from facekit.training.mask_callback import MaskCallback
-from facekit.training.task import TaskModule
+from facekit.training.module import TaskModule
 from facekit.training.trainer import fit, is_main_process, latest_metrics, make_trainer
 
 log = logging.getLogger(__name__)

@@ -2,7 +2,7 @@ from dataclasses import dataclass
 
 from facekit.core.errors import FacekitError, check_choice, check_share
 from facekit.pruning.device import Device
-from facekit.pruning.layers import Layer
+from facekit.pruning.graph.layers import Layer
 
 # Writing one activation takes about as long as this many multiply-accumulates.
 MACS_AN_ACTIVATION = 24

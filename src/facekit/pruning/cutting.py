@@ -9,11 +9,11 @@ from torch import Tensor, nn
 
 from facekit.core.errors import FacekitError
 from facekit.pruning.criteria.base import Criterion, Scores, best
-from facekit.pruning.layers import weighted
-from facekit.pruning.refit import refit
-from facekit.pruning.statistics import reestimate_batch_norm
+from facekit.pruning.graph.layers import weighted
+from facekit.pruning.graph.surgery import ChannelGroup, Kept, cut, silence
+from facekit.pruning.repair.refit import refit
+from facekit.pruning.repair.statistics import reestimate_batch_norm
 from facekit.pruning.subject import Subject
-from facekit.pruning.surgery import ChannelGroup, Kept, cut, silence
 
 
 def choose_channels(

@@ -6,7 +6,7 @@ from torch import nn
 
 from facekit.core.errors import FacekitError
 from facekit.evaluation.profile import Profile
-from facekit.pruning.layers import Layer
+from facekit.pruning.graph.layers import Layer
 from facekit.runtime.onnx_shapes import layer_key
 
 Stopwatch = Callable[[list[nn.Module]], list[float]]

@@ -10,20 +10,20 @@ import torch
 from torch import nn
 
 from facekit.core.errors import FacekitError, check_at_least
-from facekit.pruning.allocation import CostModel, Widths, round_up, shrinking_widths
+from facekit.pruning.allocation.damage import damage_curves, measured_damage
+from facekit.pruning.allocation.widths import CostModel, Widths, round_up, shrinking_widths
 from facekit.pruning.budget import Budget, Meter
 from facekit.pruning.criteria.base import Criterion, Scores, ranking
 from facekit.pruning.cutting import checked_scores, choose_channels, cut_copy
-from facekit.pruning.damage import damage_curves, measured_damage
 from facekit.pruning.device import Device, Stopwatch
-from facekit.pruning.graph import find_groups
-from facekit.pruning.layers import LayerSelector, trace_layers
+from facekit.pruning.graph.groups import find_groups
+from facekit.pruning.graph.layers import LayerSelector, trace_layers
+from facekit.pruning.graph.surgery import cut
+from facekit.pruning.graph.trimming import without_row
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.probe import Probe
-from facekit.pruning.recovery import Recovery
+from facekit.pruning.repair.recovery import Recovery
 from facekit.pruning.subject import Subject
-from facekit.pruning.surgery import cut
-from facekit.pruning.trimming import without_row
 
 log = logging.getLogger(__name__)
 

@@ -3,10 +3,10 @@ from functools import cached_property
 
 from torch import nn
 
-from facekit.pruning.damage import Moments, measure_moments
-from facekit.pruning.layers import Layer
+from facekit.pruning.allocation.damage import Moments, measure_moments
+from facekit.pruning.graph.layers import Layer
+from facekit.pruning.graph.surgery import ChannelGroup, Member
 from facekit.pruning.probe import Probe
-from facekit.pruning.surgery import ChannelGroup, Member
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,15 @@ from torch import Tensor, nn
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
+from facekit.export.device import device_for
 from facekit.network import Network
+from facekit.pruning.embedding_probe import embedding_probe
+from facekit.pruning.graph.surgery import match_shapes
 from facekit.pruning.probe import Probe
 from facekit.pruning.pruner import Pruner
-from facekit.pruning.surgery import match_shapes
 from facekit.runtime.engine import Compute
 from facekit.training.host import backbone_of, model_inputs
-from facekit.training.probes import device_for, recognition_probe
-from facekit.training.task import TaskModule
+from facekit.training.module import TaskModule
 
 log = logging.getLogger(__name__)
 
@@ -80,7 +81,7 @@ class CutCallback(pl.Callback):
         if self.probe:
             probe = self.probe(module)
         else:
-            probe = ours.probe(batches, stream) if ours else recognition_probe(network, batches, stream)
+            probe = ours.probe(batches, stream) if ours else embedding_probe(model, batches, stream)
         pruned = self.pruner.prune(model, probe, device_for(network, Compute(), self.profile))
         self.obstacles = pruned.obstacles
         for layer, operator in pruned.obstacles.items():

@@ -6,7 +6,7 @@ import pytorch_lightning as pl
 from torch import Tensor, nn
 
 from facekit.core.errors import FacekitError
-from facekit.training.task import TaskModule
+from facekit.training.module import TaskModule
 
 
 def backbone_of(module: pl.LightningModule, name: str) -> nn.Module:

@@ -4,7 +4,7 @@ from typing import Any
 import pytorch_lightning as pl
 
 from facekit.pruning.masks.base import Masking
-from facekit.pruning.statistics import reestimate_batch_norm
+from facekit.pruning.repair.statistics import reestimate_batch_norm
 from facekit.training.host import backbone_of, model_inputs
 
 

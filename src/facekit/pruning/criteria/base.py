@@ -10,9 +10,9 @@ from torch import Tensor
 from facekit.core.errors import FacekitError, check_share
 from facekit.core.rounding import AS_ON_PAPER
 from facekit.pruning.device import Device
-from facekit.pruning.layers import Layer, weighted
+from facekit.pruning.graph.layers import Layer, weighted
+from facekit.pruning.graph.surgery import ChannelGroup
 from facekit.pruning.subject import Subject
-from facekit.pruning.surgery import ChannelGroup
 
 Scores = dict[ChannelGroup, Tensor]
 

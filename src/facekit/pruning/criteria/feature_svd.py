@@ -5,9 +5,9 @@ import torch
 from torch import Tensor, nn
 
 from facekit.pruning.criteria.base import RateCriterion, Scores
-from facekit.pruning.features import activated_outputs
+from facekit.pruning.graph.features import activated_outputs
+from facekit.pruning.graph.surgery import ChannelGroup
 from facekit.pruning.subject import Subject
-from facekit.pruning.surgery import ChannelGroup
 
 
 def singular_value_sums(mean_maps: Tensor) -> Tensor:

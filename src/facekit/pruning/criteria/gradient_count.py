@@ -6,10 +6,10 @@ from torch import Tensor
 from facekit.core.errors import check_at_least, check_choice, check_share
 from facekit.models.fast_cpu import FastCpuBackward
 from facekit.pruning.criteria.base import Criterion, Scores
-from facekit.pruning.layers import weighted
+from facekit.pruning.graph.layers import weighted
+from facekit.pruning.graph.surgery import ChannelGroup
 from facekit.pruning.probe import evaluating
 from facekit.pruning.subject import Subject
-from facekit.pruning.surgery import ChannelGroup
 
 
 def important_weights(gradient: Tensor, steps: int, gamma: float) -> Tensor:

@@ -9,9 +9,9 @@ from torch import Tensor
 from facekit.core.errors import FacekitError, check_at_least, check_choice, check_share
 from facekit.pruning.criteria.base import Criterion, Scores, best, filter_scores, width_at
 from facekit.pruning.device import Device
-from facekit.pruning.layers import Layer
+from facekit.pruning.graph.layers import Layer
+from facekit.pruning.graph.surgery import ChannelGroup, silence
 from facekit.pruning.subject import Subject
-from facekit.pruning.surgery import ChannelGroup, silence
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 from facekit.pruning.criteria.base import RateCriterion, Scores, filter_scores
+from facekit.pruning.graph.surgery import ChannelGroup
 from facekit.pruning.subject import Subject
-from facekit.pruning.surgery import ChannelGroup
 
 
 class Magnitude(RateCriterion):

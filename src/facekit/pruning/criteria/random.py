@@ -1,8 +1,8 @@
 import torch
 
 from facekit.pruning.criteria.base import RateCriterion, Scores
+from facekit.pruning.graph.surgery import ChannelGroup
 from facekit.pruning.subject import Subject
-from facekit.pruning.surgery import ChannelGroup
 
 
 class Random(RateCriterion):

@@ -2,8 +2,8 @@ import torch
 from torch import Tensor
 
 from facekit.pruning.criteria.base import RateCriterion, Scores
+from facekit.pruning.graph.surgery import ChannelGroup
 from facekit.pruning.subject import Subject
-from facekit.pruning.surgery import ChannelGroup
 
 
 class Reconstruction(RateCriterion):

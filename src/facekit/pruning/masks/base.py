@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 import torch
 from torch import Tensor, nn
 
-from facekit.pruning.layers import LayerSelector, trace_layers, weighted
+from facekit.pruning.graph.layers import LayerSelector, trace_layers, weighted
 
 
 class MaskRule(ABC):

@@ -6,14 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from facekit.data.scene_crops import SceneCrops, collate
 from facekit.evaluation.detection import average_precision, landmark_error
-from facekit.models.detectors.loss import detection_loss
-from facekit.models.detectors.predictions import Predictions
 from facekit.network import Network
 from facekit.pruning.probe import Batch, Probe
-from facekit.training.detector_probe import detector_probe, found_and_marked
-from facekit.training.task import Recipe, TaskModule
+from facekit.tasks.detection.loss import detection_loss
+from facekit.tasks.detection.predictions import Predictions
+from facekit.tasks.detection.probe import detector_probe, found_and_marked
+from facekit.tasks.detection.scene_crops import SceneCrops, collate
+from facekit.training.module import Recipe, TaskModule
 
 
 class DetectionModule(TaskModule):

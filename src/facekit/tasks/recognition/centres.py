@@ -5,7 +5,7 @@ from torch.nn import functional
 from facekit.data.dataset import CropDataset
 from facekit.models.heads.margin_head import MarginHead
 from facekit.network import Network
-from facekit.training.probes import embed_crops
+from facekit.tasks.recognition.probe import embed_crops
 
 PHOTOS_EACH = 4
 

@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 
 from facekit.core.scenes import Scene
-from facekit.data.scene_crops import COUNTS, SceneCrops, collate
 from facekit.evaluation.detection import LEAST_SCORE, average_precision
-from facekit.models.detectors.loss import box_sizes, detection_loss
-from facekit.models.detectors.predictions import Predictions
 from facekit.network import Network
 from facekit.pruning.probe import Batch, Probe, evaluating
+from facekit.tasks.detection.loss import box_sizes, detection_loss
+from facekit.tasks.detection.predictions import Predictions
+from facekit.tasks.detection.scene_crops import COUNTS, SceneCrops, collate
 
 BATCH = 16
 # What an error of a whole face's size weighs beside one of the score. Recognition hangs on the landmarks.

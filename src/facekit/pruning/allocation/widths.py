@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from torch import Tensor
 
-from facekit.pruning.layers import weighted
+from facekit.pruning.graph.layers import weighted
+from facekit.pruning.graph.surgery import ChannelGroup
 from facekit.pruning.subject import Subject
-from facekit.pruning.surgery import ChannelGroup
 
 Widths = dict[ChannelGroup, int]
 

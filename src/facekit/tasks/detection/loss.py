@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou, distance_box_iou_loss
 
-from facekit.data.scene_crops import COUNTS
-from facekit.models.detectors.predictions import Predictions
+from facekit.tasks.detection.predictions import Predictions
+from facekit.tasks.detection.scene_crops import COUNTS
 
 # In strides from a face's centre.
 REACH = 1.5

@@ -6,10 +6,10 @@ from collections import Counter
 import torch
 from torch import Tensor, nn
 
-from facekit.pruning.damage import position_weights
-from facekit.pruning.layers import Layer, Weighted, weighted
-from facekit.pruning.patches import by_group, input_rows, output_rows, weight_matrix
+from facekit.pruning.allocation.damage import position_weights
+from facekit.pruning.graph.layers import Layer, Weighted, weighted
 from facekit.pruning.probe import Probe, evaluating, watching
+from facekit.pruning.repair.patches import by_group, input_rows, output_rows, weight_matrix
 
 # The child sees all calibration images at once, so that one pass refits every layer in turn.
 MAX_ACTIVATIONS = 200_000_000

@@ -17,11 +17,11 @@ from facekit.evaluation.protocols import PairSet, Unseen, images_of
 from facekit.evaluation.verification import Evaluation
 from facekit.models.heads.margin_head import MarginHead
 from facekit.network import Network
+from facekit.optim.sampled_rows import SampledRows, has_rows
 from facekit.pruning.probe import Batch, Probe, unit_embedding
-from facekit.training.centres import start_centres
-from facekit.training.probes import recognition_probe
-from facekit.training.sampled_rows import SampledRows, has_rows
-from facekit.training.task import Recipe, TaskModule
+from facekit.tasks.recognition.centres import start_centres
+from facekit.tasks.recognition.probe import recognition_probe
+from facekit.training.module import Recipe, TaskModule
 
 CENTRES = "head.centres"
 

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from facekit.models.fast_cpu import FastCpuBackward
+from facekit.pruning.graph.surgery import ChannelGroup, Member
 from facekit.pruning.probe import Batch, Probe, evaluating, layer_inputs, watching
-from facekit.pruning.surgery import ChannelGroup, Member
 
 ROWS_A_BATCH = 4096
 

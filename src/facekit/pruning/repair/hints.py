@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from facekit.models.row_window import skipped_rows
-from facekit.pruning.layers import trace_layers
+from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.probe import Probe, layer_inputs
 
 STAGES = 3

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from facekit.models.row_window import skip_rows, skipped_rows
-from facekit.pruning.layers import Layer, weighted
+from facekit.pruning.graph.layers import Layer, weighted
+from facekit.pruning.graph.surgery import replace_tensors
 from facekit.pruning.probe import Probe, evaluating, watching
-from facekit.pruning.surgery import replace_tensors
 
 
 @torch.no_grad()

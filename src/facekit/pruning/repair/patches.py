@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from facekit.pruning.layers import Weighted
+from facekit.pruning.graph.layers import Weighted
 
 
 def output_rows(layer: Weighted, output: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from facekit.models.row_window import ROWS_BUFFER, skip_rows
-from facekit.pruning.layers import is_depthwise, weighted
+from facekit.pruning.graph.layers import is_depthwise, weighted
 
 _BY_CHANNEL = ("weight", "bias", "running_mean", "running_var")
 

@@ -15,10 +15,10 @@ from tqdm import tqdm
 from facekit.core.errors import FacekitError, check_at_least
 from facekit.models.fast_cpu import FastCpuBackward, has_fast_bfloat16
 from facekit.models.soap import Soap
-from facekit.pruning.damage import measured_damage
-from facekit.pruning.hints import Hints
+from facekit.pruning.allocation.damage import measured_damage
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.probe import Probe, evaluating, layer_inputs
+from facekit.pruning.repair.hints import Hints
 
 log = logging.getLogger(__name__)
 

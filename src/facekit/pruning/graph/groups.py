@@ -11,9 +11,9 @@ import torch_pruning
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from facekit.pruning.layers import Layer, Weighted, is_depthwise, weighted
+from facekit.pruning.graph.layers import Layer, Weighted, is_depthwise, weighted
+from facekit.pruning.graph.surgery import ChannelGroup, Member, cut, silence
 from facekit.pruning.probe import Probe, evaluating
-from facekit.pruning.surgery import ChannelGroup, Member, cut, silence
 
 # Backward nodes that say nothing about why a group cannot be cut.
 _HARMLESS = {

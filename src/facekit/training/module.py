@@ -18,9 +18,9 @@ from facekit.core.errors import FacekitError
 from facekit.data.loaders import Loading
 from facekit.models.fast_cpu import FastCpuBackward
 from facekit.network import RECORD_KEY, WEIGHT_PREFIX, Network
+from facekit.optim.schedule import Schedule
+from facekit.pruning.graph.surgery import match_shapes
 from facekit.pruning.probe import Batch, Probe
-from facekit.pruning.surgery import match_shapes
-from facekit.training.schedule import Schedule
 
 # Reading the loss makes a GPU wait, so it is not read at every step.
 CHECK_STEPS = 16

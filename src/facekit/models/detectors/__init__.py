@@ -1,1 +1,0 @@
-"""Anchor-free face detectors with five landmarks, in torch."""

@@ -1,0 +1,1 @@
+"""The learning-rate schedule, and optimiser steps on a few rows of a parameter."""

@@ -1,0 +1,1 @@
+"""How many channels to take from each group."""

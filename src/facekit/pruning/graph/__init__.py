@@ -1,0 +1,1 @@
+"""Which channels are coupled, and how to cut them out."""

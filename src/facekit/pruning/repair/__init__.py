@@ -1,0 +1,1 @@
+"""Winning back what a cut lost: least squares first, then distillation."""

@@ -1,0 +1,1 @@
+"""Anchor-free face detectors with five landmarks."""
