@@ -14,7 +14,7 @@ from facekit import Pipeline
 from facekit.core.files import write_bytes
 from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.verification import evaluate
-from facekit.runtime.presets import import_model
+from facekit.runtime.importing import import_model
 
 DATA = Path(__file__).parents[2] / "shared/data"
 

@@ -27,7 +27,7 @@ from facekit.core.scenes import read_scenes
 from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.verification import Evaluation
 from facekit.inference.prominence import most_prominent
-from facekit.runtime.presets import import_model
+from facekit.runtime.importing import import_model
 
 TIMED_LFW_PHOTOS, LARGE_PHOTOS = 300, 22
 PEERS = {

@@ -17,8 +17,8 @@ from facekit.core.card import Calibration
 from facekit.core.parallel import usable_cores
 from facekit.evaluation.latency import measure_costs
 from facekit.runtime.engine import Compute
+from facekit.runtime.importing import import_model
 from facekit.runtime.model_file import ModelFile
-from facekit.runtime.presets import import_model
 from facekit.runtime.tuning import median_milliseconds
 
 INSIGHTFACE_VERIFY = """

@@ -17,7 +17,7 @@ from facekit.core.image import encode_image, read_image, resize
 from facekit.evaluation import latency
 from facekit.evaluation.protocols import from_people
 from facekit.evaluation.verification import evaluate
-from facekit.runtime.presets import import_model
+from facekit.runtime.importing import import_model
 from facekit.runtime.tuning import median_milliseconds
 
 SHARED = Path(__file__).parents[2] / "shared"

@@ -21,8 +21,8 @@ from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.graph.surgery import cut
 from facekit.pruning.graph.trimming import without_row
 from facekit.pruning.probe import Probe
+from facekit.runtime.importing import import_model
 from facekit.runtime.onnx_shapes import free_shapes
-from facekit.runtime.presets import import_model
 
 
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-5), (True, 0.03)])

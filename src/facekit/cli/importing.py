@@ -20,7 +20,7 @@ def import_options(parser: ArgumentParser) -> None:
 
 
 def import_file(options: Namespace) -> None:
-    from facekit.runtime.presets import import_model
+    from facekit.runtime.importing import import_model
 
     check_model_target(options.out, options.source)
     model = import_model(options.source, options.preset, options.licence, options.training_data)

@@ -48,4 +48,4 @@ def _with_card(entry: Entry) -> bytes:
     if entry.preset is None:
         return content
     facts = {key: getattr(entry, key) for key in ("name", "licence", "training_data", "published_threshold")}
-    return with_preset(parse_onnx(content, entry.name), entry.name, entry.preset, **facts).content
+    return with_preset(parse_onnx(content, entry.name), entry.name, entry.preset, **facts)

@@ -1,20 +1,18 @@
 """Giving another project's ONNX file a card."""
 
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import onnx
 
 from facekit.core.card import DETECTION, RECOGNITION, ModelCard
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.files import PathLike
 from facekit.runtime.constants import dequantise_weights
-from facekit.runtime.model_file import ModelFile
-from facekit.runtime.onnx_file import read_onnx
+from facekit.runtime.onnx_file import with_card
+from facekit.runtime.onnx_run import runner
 from facekit.runtime.onnx_shapes import dimensions, free_shapes, image_input
-from facekit.runtime.sessions.base import Choice, open_session
-from facekit.runtime.tuning import sample_pixels
 
 _DETECTOR = ModelCard("", DETECTION, input_size=None, alignment=None)
 # Each preset's card, and how many outputs such a model has.
@@ -26,12 +24,7 @@ PRESETS = {
 }
 
 
-def import_model(path: PathLike, preset: str, licence: str = "unknown", training_data: str = "unknown") -> ModelFile:
-    facts = {"name": Path(path).stem, "licence": licence, "training_data": training_data}
-    return with_preset(read_onnx(path), path, preset, **facts)
-
-
-def with_preset(model: onnx.ModelProto, path: PathLike, preset: str, **facts: Any) -> ModelFile:
+def with_preset(model: onnx.ModelProto, path: PathLike, preset: str, **facts: Any) -> bytes:
     if preset not in PRESETS:
         raise FacekitError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
     card, outputs = PRESETS[preset]
@@ -52,10 +45,7 @@ def with_preset(model: onnx.ModelProto, path: PathLike, preset: str, **facts: An
             ]:
                 card = replace(card, mean=0, std=1)
         free_shapes(model, card.input_size)
-        imported = ModelFile.in_memory(model, card)
-        open_session(imported, Choice("onnxruntime", "fp32"), threads=1).run(
-            sample_pixels(card, 2 if card.input_size else 1)
-        )
+        runner(model)(np.zeros((2, 3, *card.crop_size) if card.task == RECOGNITION else (1, 3, 64, 96), np.float32))
     except Exception as error:  # The runtime's exceptions share no base class.
         raise FacekitError(f"{path}: does not run as a {preset} model: {first_line(error)}") from error
-    return imported
+    return with_card(model, card)
