@@ -8,33 +8,19 @@ import statistics
 import time
 from collections.abc import Callable, Sequence
 
-import cv2
 import numpy as np
 
 from facekit.core.cache import cpu_identity
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError, first_line
+from facekit.runtime.agreement import agreement
 from facekit.runtime.model_file import ModelFile
+from facekit.runtime.samples import DETECTOR_SIZE, sample_pixels
 from facekit.runtime.sessions.base import Choice, Session, open_session
 
-DETECTOR_SIZE = (480, 640)
 SEARCH_SIZES = [DETECTOR_SIZE, (160, 224), (96, 96), (256, 256), (128, 96)]
 # The least cosine between bf16's outputs and fp32's.
 MIN_AGREEMENT = 0.999
-
-
-def sample_pixels(card: ModelCard, count: int = 1) -> np.ndarray:
-    """Blotches at several scales, with the contrast of a photo. White noise would exercise little of a model."""
-    height, width = card.input_size or DETECTOR_SIZE
-    random = np.random.default_rng(0)
-
-    def picture() -> np.ndarray:
-        layers = [
-            random.normal(size=(cells, cells, 1)) + 0.3 * random.normal(size=(cells, cells, 3)) for cells in (3, 7, 15)
-        ]
-        return 120 + 30 * np.sum([cv2.resize(layer, (width, height)) for layer in layers], axis=0)
-
-    return np.stack([picture() for _ in range(count)]).clip(0, 255).astype(np.uint8)
 
 
 def median_milliseconds(jobs: Sequence[Callable[[], object]], seconds: float, rounds: int = 5) -> list[float]:
@@ -100,7 +86,7 @@ def _measure(model: ModelFile, threads: int, runtime: str | None, precision: str
             continue
         reference = reference or outputs
         # An int8 file's accuracy was measured on real faces when it was made.
-        if choice.precision != "bf16" or _agreement(reference, outputs) >= MIN_AGREEMENT:
+        if choice.precision != "bf16" or agreement(reference, outputs) >= MIN_AGREEMENT:
             sessions[choice] = session
     if not sessions:
         raise FacekitError(f"{model.source}: cannot be run: {failure}")
@@ -116,8 +102,3 @@ def _measure(model: ModelFile, threads: int, runtime: str | None, precision: str
 def _run_all(session: Session, feeds: list[np.ndarray]) -> None:
     for pixels in feeds:
         session.run(pixels)
-
-
-def _agreement(expected: list[np.ndarray], found: list[np.ndarray]) -> float:
-    a, b = np.concatenate(expected, axis=1), np.concatenate(found, axis=1)
-    return float(np.mean((a * b).sum(1) / (np.linalg.norm(a, axis=1) * np.linalg.norm(b, axis=1) + 1e-30)))
