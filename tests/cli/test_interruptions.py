@@ -50,6 +50,13 @@ for trouble in troubles:
 """
 TINY = "backbone.width=0.25 backbone.blocks=[1,1,1,1] backbone.input_size=[32,32] trainer.max_epochs=1 data.holdout=0.3"
 QUICK = "pruning=magnitude cut.refit=false recover.steps=0 calibration_images=8 data.holdout=0.3"
+# How an earlier output of each kind starts.
+EARLIER = {
+    ".onnx": b"\x08\x0a\x12",
+    ".npz": b"PK\x03\x04" + bytes(26) + b"paths.npy",
+    ".html": b"<!doctype html><meta content=\"default-src 'none'; img-src data:",
+    ".json": b'{"device": "", "layers": {}}',
+}
 # The command, and the file that it must not spoil.
 WRITERS = {
     "prepare": ("prepare photos crops", "crops/ann/1.jpg"),
@@ -81,7 +88,7 @@ def test_nothing_is_lost_and_the_next_run_works(name, facekit, with_models, reco
         shutil.copy(photo, f"photos/ann/{number}.jpg")
     facekit("enroll", "people.db", "photos")
     if target.stem == "old":
-        target.write_text("what was here")
+        target.write_bytes(EARLIER[target.suffix])
     before = target.read_bytes() if target.exists() else None
     (scratch := tmp_path / "tmp").mkdir()
 

@@ -18,7 +18,7 @@ from facekit.cli.options import (
 )
 from facekit.cli.shared import Scans, pipeline_of, place, scan_json, show, where
 from facekit.core.errors import FacekitError
-from facekit.core.files import atomic_path, check_writable, write_bytes
+from facekit.core.files import EMBEDDINGS, atomic_path, check_output, write_bytes
 from facekit.core.image import LazyPhoto, encode_image
 from facekit.inference.drawing import draw_faces
 from facekit.inference.video import read_frames
@@ -51,7 +51,8 @@ def detect(options: Namespace) -> int:
             photo, number = (LazyPhoto(scan.path), "") if scan.frame is None else (next(frames), f".{scan.frame:06d}")
             # The whole name stays, so that no picture takes the place of a photo or of another picture.
             target = Path(options.draw, f"{os.path.relpath(scan.path, root)}{number}.faces.jpg")
-            write_bytes(target, encode_image(draw_faces(photo.pixels()[0], scan.faces), target), durable=False)
+            picture = encode_image(draw_faces(photo.pixels()[0], scan.faces), target)
+            write_bytes(target, picture, durable=False, private=True)
     return scans.status
 
 
@@ -61,9 +62,7 @@ def embed_options(parser: ArgumentParser) -> None:
 
 
 def embed(options: Namespace) -> int:
-    if not options.out.lower().endswith(".npz"):
-        raise FacekitError(f"{options.out}: --out must end in .npz")
-    check_writable(options.out)
+    check_output(options.out, EMBEDDINGS, *options.paths)
     scans = Scans(options, pipeline_of(options))
     paths, frames, boxes, embeddings, faceless = [], [], [], [], []
     for scan in scans:
@@ -78,7 +77,7 @@ def embed(options: Namespace) -> int:
         if not scans.status and not faceless:
             scans.fail(f"{options.paths[0]}: no face found")
         return 2
-    with atomic_path(options.out) as temporary, temporary.open("wb") as file:
+    with atomic_path(options.out, private=True) as temporary, temporary.open("wb") as file:
         np.savez(
             file,
             paths=paths,

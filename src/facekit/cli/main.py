@@ -36,8 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
-    # So that `kill` also removes temporary files, some of which hold faces.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    _stop_cleanly_on_signals()
     try:
         if arguments and arguments[0] in HYDRA_COMMANDS:
             return importlib.import_module("facekit.cli.hydra_bridge").run(arguments[0], arguments[1:])
@@ -54,6 +53,20 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise
         print(f"facekit: {_describe(error)}", file=sys.stderr)
         return 2
+
+
+def _stop_cleanly_on_signals() -> None:
+    """So that `kill` and a closed terminal also remove temporary files, some of which hold faces."""
+
+    def hang_up(*_: object) -> None:
+        # The shell and the terminal each send one, and the second must not cut the cleaning short.
+        signal.signal(signal.SIGHUP, lambda *_: None)
+        raise KeyboardInterrupt
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Under `nohup` it stays ignored.
+    if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signal.signal(signal.SIGHUP, hang_up)
 
 
 def _describe(error: Exception) -> str:

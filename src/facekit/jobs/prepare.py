@@ -32,7 +32,7 @@ def align_all(
             rejects[source] = str(crop)
         else:
             # A crop can be made again, so it is not worth waiting for the disk.
-            write_bytes(target, crop, durable=False)
+            write_bytes(target, crop, durable=False, private=True)
     return rejects
 
 
