@@ -4,12 +4,15 @@ import importlib
 import io
 import logging
 import os
+import re
 import signal
 import sys
+import warnings
 from collections.abc import Sequence
 
 from facekit.cli.parser import build_parser
 from facekit.core.errors import FacekitError, first_line
+from facekit.core.sources import shown
 
 HYDRA_COMMANDS = ("train", "prune")
 _TRAIN_EXTRA = {
@@ -36,6 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+    # facekit has its own limit on pixels.
+    warnings.filterwarnings("ignore", message="Image size")
     _stop_cleanly_on_signals()
     try:
         if arguments and arguments[0] in HYDRA_COMMANDS:
@@ -51,7 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except Exception as error:  # Python's own exit status, 1, would read as "different people".
         if os.environ.get("FACEKIT_DEBUG"):
             raise
-        print(f"facekit: {_describe(error)}", file=sys.stderr)
+        print(f"facekit: {_without_passwords(_describe(error), arguments)}", file=sys.stderr)
         return 2
 
 
@@ -67,6 +72,15 @@ def _stop_cleanly_on_signals() -> None:
     # Under `nohup` it stays ignored.
     if hasattr(signal, "SIGHUP") and signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
         signal.signal(signal.SIGHUP, hang_up)
+
+
+def _without_passwords(message: str, arguments: list[str]) -> str:
+    """A URL in the wrong place is quoted by whatever took it for a file or an option's value."""
+    for argument in arguments:
+        url = re.sub(r"^[-\w.+]+=", "", argument)
+        for form in (url, repr(url)[1:-1], os.path.normpath(url)):
+            message = message.replace(form, shown(form))
+    return message
 
 
 def _describe(error: Exception) -> str:

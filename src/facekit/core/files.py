@@ -103,6 +103,14 @@ def atomic_path(path: PathLike, durable: bool = True, private: bool = False) -> 
             temporary.unlink()
 
 
+def remove_temporaries(folder: Path) -> None:
+    """What `atomic_path` left behind under kill -9. Only for a folder in which nobody else is writing."""
+    for current, _, names in os.walk(folder):
+        for name in names:
+            if re.fullmatch(r"\.[0-9a-f]{32}(\.\w+)?", name):
+                os.unlink(os.path.join(current, name))
+
+
 def write_bytes(path: PathLike, content: bytes, durable: bool = True, private: bool = False) -> None:
     with atomic_path(path, durable, private) as temporary:
         temporary.write_bytes(content)

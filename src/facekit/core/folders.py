@@ -6,6 +6,7 @@ from pathlib import Path
 
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
+from facekit.core.sources import Source, is_stream, shown
 
 IMAGE_SUFFIXES = frozenset(
     [
@@ -26,7 +27,12 @@ IMAGE_SUFFIXES = frozenset(
         ".heif",
     ]
 )
-VIDEO_SUFFIXES = frozenset([".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg", ".wmv"])
+# Containers that state no length, so that any part of one is a valid file.
+OPEN_ENDED_SUFFIXES = frozenset([".ts", ".mts", ".m2ts", ".m2t", ".mpg", ".mpeg", ".vob", ".h264", ".h265", ".hevc"])
+VIDEO_SUFFIXES = OPEN_ENDED_SUFFIXES.union(
+    [".mp4", ".m4v", ".mov", ".qt", ".3gp", ".3g2", ".f4v", ".avi", ".mkv", ".webm", ".flv", ".ogv", ".wmv", ".asf"],
+    [".mxf", ".mjpeg", ".mjpg", ".y4m", ".dav"],
+)
 MEDIA_SUFFIXES = IMAGE_SUFFIXES | VIDEO_SUFFIXES
 
 
@@ -52,11 +58,15 @@ def walk(folder: PathLike) -> Iterator[str]:
     return visit(os.fspath(folder), frozenset())
 
 
-def find_files(paths: Iterable[PathLike], suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[str]:
+def find_files(paths: Iterable[Source], suffixes: frozenset[str] = IMAGE_SUFFIXES) -> list[str]:
     """Files that are named are taken whatever their suffix; folders are searched."""
     found = []
     for path in paths:
-        if not os.path.isdir(path):
+        if isinstance(path, int):
+            found.append(str(path))
+        elif is_stream(path) and suffixes != MEDIA_SUFFIXES:
+            raise FacekitError(f"{shown(path)}: is a URL; give a file or a folder")
+        elif not os.path.isdir(path):
             found.append(os.fspath(path))
         elif inside := [file for file in walk(path) if has_suffix(file, suffixes)]:
             found += inside

@@ -17,9 +17,9 @@ from facekit.core.parallel import ordered_map, progress, usable_cores
 from facekit.data.image_table import ImageTable
 from facekit.data.photo_set import PhotoSet, report_left_out
 from facekit.evaluation.protocols import FOLDS, PairSet, Unseen, from_people, read_protocol
+from facekit.inference.cropping import Chooser, align_all
 from facekit.inference.pipeline import Pipeline
 from facekit.inference.prominence import dominant, most_prominent
-from facekit.jobs.prepare import Chooser, align_all
 
 log = logging.getLogger(__name__)
 

@@ -4,15 +4,18 @@ import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
 
 from facekit.core.errors import FacekitError
 from facekit.core.face import Face
+from facekit.core.folders import VIDEO_SUFFIXES, has_suffix
 from facekit.core.image import LazyPhoto
 from facekit.core.parallel import ordered_map
 from facekit.core.scenes import overlaps
+from facekit.core.sources import Source, is_live
 from facekit.inference.detectors.base import Detector
 from facekit.inference.embedder import Embedder
 from facekit.inference.scan import Scan
@@ -56,7 +59,18 @@ def read_frames(path: str) -> Iterator[LazyPhoto]:
         video.release()
 
 
-def scan_video(path: str, detector: Detector, embedder: Embedder | None, threads: int) -> Iterator[Scan]:
+def is_video(source: Source) -> bool:
+    """Whether it is a video file, a camera or a stream."""
+    return is_live(source) or has_suffix(str(source), VIDEO_SUFFIXES)
+
+
+def scan_video(source: Source, pipeline: Any, embed: Any, threads: int | None = None) -> Iterator[Scan]:
+    if threads:
+        return _scan(str(source), pipeline, embed, threads)
+    return _scan(str(source), pipeline.workers.detector, pipeline.embedder if embed else None, pipeline.compute.threads)
+
+
+def _scan(path: str, detector: Detector, embedder: Embedder | None, threads: int) -> Iterator[Scan]:
     tracks: list[_Track] = []
     numbers = itertools.count()
     frames = ordered_map(lambda photo: (photo, detector.detect(photo)), read_frames(path), threads, ahead=2)
