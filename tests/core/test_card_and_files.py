@@ -1,4 +1,4 @@
-import json
+from dataclasses import replace
 
 import pytest
 
@@ -22,13 +22,31 @@ VERSION_1 = (
 def test_a_version_1_card_opens_whole():
     card = ModelCard.from_json(VERSION_1, "file")
     assert (card.crop_size, card.calibration, card.parent) == ((112, 96), CALIBRATION, "p")
-    assert json.loads(card.to_json()) == json.loads(VERSION_1)
+    assert replace(card, format_version=1) == ModelCard(
+        "m",
+        "recognition",
+        None,
+        (112, 96),
+        "BGR",
+        0,
+        1,
+        "five_point",
+        False,
+        CALIBRATION,
+        0.4,
+        None,
+        "MIT",
+        "ours",
+        "p",
+        format_version=1,
+    )
+    assert ModelCard.from_json(card.to_json(), "file") == card
 
 
 @pytest.mark.parametrize(
     ("old", "new", "cause"),
     [
-        ('_version": 1', '_version": 2', "upgrade"),
+        ('_version": 1', '_version": 99', "upgrade"),
         ("BGR", "XYZ", "colour"),
         ("0.3}", "NaN}", "out of range"),
         ("{", "[", "damaged"),

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 
-from facekit.core.image import LazyPhoto, resize
+from facekit.core.image import LazyPhoto
 
 TEMPLATE_SIZE = 112
 TEMPLATE = np.array(
@@ -12,6 +12,8 @@ TEMPLATE = np.array(
 )
 # A JPEG that was decoded small is decoded again only for a face that would be enlarged more than this.
 MAX_ENLARGEMENT = 1.6
+# From the corner of a pixel to its centre.
+_HALF = 0.5 + 0.5j
 
 
 def template(size: tuple[int, int]) -> np.ndarray:
@@ -31,27 +33,29 @@ def similarity_transform(source: ArrayLike, target: ArrayLike) -> np.ndarray:
 
 
 def align(photo: LazyPhoto, landmarks: ArrayLike, size: tuple[int, int]) -> np.ndarray:
-    return warp(photo, landmarks, template(size), size)
+    """The crop of this height and width in which the landmarks lie nearest to the template."""
+    turn, _, shift = [1, 1j] @ similarity_transform(landmarks, template(size))
+    # Landmarks that all lie on one point give no scale.
+    turn = turn or 1
+    return cut_out(photo, -shift / turn, 1 / turn, size)
 
 
-def warp(photo: LazyPhoto, landmarks: ArrayLike, target: ArrayLike, size: tuple[int, int]) -> np.ndarray:
-    """The picture of this height and width in which the landmarks lie nearest to their targets."""
-    matrix = similarity_transform(landmarks, target)
-    zoom = float(np.hypot(*matrix[0, :2]))
-    pixels, scale = photo.pixels(zoom / MAX_ENLARGEMENT)
-    if scale != 1 or zoom < 0.5:
-        points = (np.asarray(landmarks) + 0.5) * scale - 0.5
-        if 0 < zoom < 0.5 * scale:
-            pixels, points = _shrink_around(pixels, points, zoom / scale, max(size))
-        matrix = similarity_transform(points, target)
-    return cv2.warpAffine(pixels, matrix, size[::-1])
+def cut_out(photo: LazyPhoto, origin: complex, step: complex, size: tuple[int, int]) -> np.ndarray:
+    """The picture whose pixel z, as a complex number, shows the photo at `origin + step * z`."""
+    pixels, scale = photo.pixels(1 / abs(step) / MAX_ENLARGEMENT)
+    origin, step = (origin + _HALF) * scale - _HALF, step * scale
+    if abs(step) > 2:
+        # Bilinear sampling of a large face would alias, so average its surroundings down first.
+        centre, reach = origin + step * complex(*size[::-1]) / 2, 0.75 * abs(step) * max(size)
+        left, top = (int(min(max(x - reach, 0), end - 1)) for x, end in _axes(centre, pixels))
+        right, bottom = (int(min(max(x + reach, 1), end)) for x, end in _axes(centre, pixels))
+        pixels, origin = pixels[top:bottom, left:right], origin - complex(left, top)
+        while abs(step) > 2 and min(pixels.shape[:2]) >= 2:
+            pixels = cv2.resize(pixels, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+            origin, step = (origin + _HALF) / 2 - _HALF, step / 2
+    matrix = np.array([[step.real, -step.imag, origin.real], [step.imag, step.real, origin.imag]])
+    return cv2.warpAffine(pixels, matrix, size[::-1], flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP)
 
 
-def _shrink_around(pixels: np.ndarray, points: np.ndarray, zoom: float, side: int) -> tuple[np.ndarray, np.ndarray]:
-    """Bilinear sampling of a large face would alias, so average its surroundings down first."""
-    limits = np.array(pixels.shape[1::-1])
-    start = (points.mean(0) - side / zoom).clip(0, limits - 1).astype(int)
-    end = (points.mean(0) + side / zoom).clip(start + 1, limits).astype(int)
-    small = np.maximum(((end - start) * zoom * 1.5).astype(int), 1)
-    region = resize(pixels[start[1] : end[1], start[0] : end[0]], *small)
-    return region, (points - start + 0.5) * small / (end - start) - 0.5
+def _axes(point: complex, pixels: np.ndarray) -> list[tuple[float, int]]:
+    return [(point.real, pixels.shape[1]), (point.imag, pixels.shape[0])]

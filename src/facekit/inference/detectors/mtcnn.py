@@ -3,7 +3,8 @@
 import numpy as np
 
 from facekit.core.image import LazyPhoto, resize
-from facekit.inference.detectors.base import NO_ROWS, SCORE, XS, YS, Detector, suppress
+from facekit.inference.detectors.base import NO_ROWS, SCORE, XS, YS, suppress
+from facekit.inference.detectors.upright import UprightDetector
 from facekit.runtime.engine import Compute, Engine
 from facekit.runtime.model_file import ModelFile
 
@@ -17,8 +18,8 @@ PROPOSAL_SCORE, REFINED_SCORE = 0.6, 0.7
 LONGEST_SIDE, QUICK_SIDE = 1600, 640
 
 
-class Mtcnn(Detector):
-    default_score = 0.9
+class Mtcnn(UprightDetector):
+    default_score, overlap = 0.9, 0.3
 
     def __init__(self, model: ModelFile, compute: Compute, min_score: float | None, quick: bool) -> None:
         super().__init__(model, compute, min_score, quick)
@@ -32,10 +33,20 @@ class Mtcnn(Detector):
         pixels = resize(photo.pixels(scale)[0], width, height)
         rows = _squared(suppress(self._propose(pixels), 0.7))
         rows = _squared(suppress(self._judge("refine", pixels, rows, REFINED_SCORE), 0.7))
-        rows = suppress(self._judge("output", pixels, rows, self.min_score), 0.3)
+        rows = suppress(self._judge("output", pixels, rows, self.min_score), self.overlap)
         rows[:, XS] *= photo.width / width
         rows[:, YS] *= photo.height / height
         return rows
+
+    def examine(self, patches: list[np.ndarray], face_size: int) -> list[np.ndarray]:
+        side, half = len(patches[0]), 0.58 * face_size
+        rows = np.zeros((len(patches), 15), np.float32)
+        rows[:, :4] = side / 2 + np.array([-half, -half, half, half])
+        tops = side * np.arange(len(patches))[:, None]
+        rows[:, [1, 3]] += tops
+        rows = self._judge("output", np.concatenate(patches), rows, 0)
+        rows[:, YS] -= tops
+        return list(rows[:, None])
 
     def _propose(self, pixels: np.ndarray) -> np.ndarray:
         levels, scale = [NO_ROWS], WINDOW / SMALLEST_FACE

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import cv2
 import numpy as np
 
-from facekit.core.alignment import warp
 from facekit.core.image import LazyPhoto, resize
-from facekit.inference.detectors.base import NO_ROWS, SCORE, XS, YS, Detector, sizes, suppress
+from facekit.inference.detectors.base import NO_ROWS, SCORE, XS, YS, sizes, suppress
+from facekit.inference.detectors.upright import UprightDetector
 from facekit.runtime.engine import Compute, Engine
 from facekit.runtime.model_file import ModelFile
 
@@ -22,15 +22,11 @@ LEAST_SCALE = 0.16
 # Sizes in pixels as the detector sees them: above LARGE it loses faces; below SMALL it is unsure of them.
 LARGE, SMALL = 256, 24
 CLOSE_UP_SIDE, CLOSE_UP_BORDER = 96, 16
-# Landmarks found on a face smaller than this cost recognition accuracy.
-ROUGH = 36
-PATCH, PATCH_FACE = 96, 52
 # Pixels of context on each side of a small candidate, at the finer scale.
 CONTEXT = 32
 
 
-class SingleShot(Detector):
-    overlap: float
+class SingleShot(UprightDetector):
     # The score from which a small candidate earns a closer look.
     hint_score: float
 
@@ -48,44 +44,51 @@ class SingleShot(Detector):
         """The rows that score at least `least`, for an input of this width."""
 
     def rows(self, photo: LazyPhoto) -> np.ndarray:
+        return self.survey(photo)[0]
+
+    def survey(self, photo: LazyPhoto) -> tuple[np.ndarray, np.ndarray]:
         whole = (0, 0, photo.width, photo.height)
         usual = min(1, max(USUAL_SIDE / max(whole), 0 if self.quick else LEAST_SCALE))
         # The default starts at the usual scale and may go down to single pixels. A quick search ends there.
         scale, finest = (max(usual / 2, min(1, LEAST_SIDE / max(whole))), usual) if self.quick else (usual, 1)
         # Decoding once, at the size that alignment is likely to need, beats decoding twice.
         photo.pixels(2 * usual)
-        found = self._look(photo, whole, scale, self.min_score if scale == finest else self._least_hint)
+        found = self._look(photo, whole, scale, self._least_hint)
         sure = found[found[:, SCORE] >= self.min_score]
-        looks = [(sure, scale)]
+        looks = [sure]
         short_side = min(photo.width, photo.height)
         if short_side * scale > LARGE or (not len(sure) and short_side >= SMALL):
             looks.append(self._close_ups(photo, LARGE / scale if len(sure) else 0))
         looks += self._finer(photo, found, scale, finest)
-        if len(looks) == 1 and (scale == 1 or (sizes(sure) * scale >= ROUGH).all()):
-            return sure
+        candidates = found[found[:, SCORE] < self.min_score]
+        if len(looks) == 1:
+            return sure, candidates
         # Where looks overlap, the later one saw the face at the better size.
-        rows = np.concatenate(
-            [
-                np.c_[rows, rows[:, SCORE] + order, np.full(len(rows), seen_at)]
-                for order, (rows, seen_at) in enumerate(looks)
-            ]
-        )
-        rows = suppress(rows, self.overlap, rows[:, -2])
-        # Scoring asks for hundreds of unlikely faces, whose landmarks are not worth a look each.
-        rough = (rows[:, -1] < 0.75) & (sizes(rows) * rows[:, -1] < ROUGH) & (rows[:, SCORE] >= self.hint_score)
-        for index in np.flatnonzero(rough):
-            self._improve_landmarks(photo, rows[index, :-2])
-        return rows[:, :-2]
+        rows = np.concatenate(looks)
+        order = np.repeat(np.arange(len(looks)), [len(look) for look in looks])
+        return suppress(rows, self.overlap, rows[:, SCORE] + order), candidates
 
-    def _close_ups(self, photo: LazyPhoto, smallest: float) -> tuple[np.ndarray, float]:
+    def glance(self, pixels: np.ndarray) -> np.ndarray:
+        photo = LazyPhoto(pixels)
+        return self._look(photo, (0, 0, photo.width, photo.height), 1, self.hint_score)
+
+    def examine(self, patches: list[np.ndarray], face_size: int) -> list[np.ndarray]:
+        # One above the other, since a call costs as much as a small patch does.
+        side = len(patches[0])
+        rows = self.decode(self.engine.run(np.concatenate(patches)[None]), side, self.hint_score)
+        if len(patches) == 1:
+            return [rows]
+        places = (rows[:, 1] + rows[:, 3]) // (2 * side)
+        rows[:, YS] -= side * places[:, None]
+        return [rows[places == place] for place in range(len(patches))]
+
+    def _close_ups(self, photo: LazyPhoto, smallest: float) -> np.ndarray:
         """Faces too large for the first look, or with no surroundings."""
         scale = min(CLOSE_UP_SIDE / min(photo.width, photo.height), USUAL_SIDE / max(photo.width, photo.height))
         rows = self._look(photo, (0, 0, photo.width, photo.height), scale, self.min_score, CLOSE_UP_BORDER)
-        return rows[sizes(rows) > smallest], scale
+        return rows[sizes(rows) > smallest]
 
-    def _finer(
-        self, photo: LazyPhoto, found: np.ndarray, scale: float, finest: float
-    ) -> Iterator[tuple[np.ndarray, float]]:
+    def _finer(self, photo: LazyPhoto, found: np.ndarray, scale: float, finest: float) -> Iterator[np.ndarray]:
         while scale < finest and len(hints := found[sizes(found) * scale < SMALL]):
             largest, scale = 2 * SMALL / scale, min(finest, 2 * scale)
             looks = [NO_ROWS]
@@ -93,19 +96,7 @@ class SingleShot(Detector):
                 rows = self._look(photo, region, scale, self._least_hint)
                 looks.append(rows[(sizes(rows) < largest) & _uncut(rows, region, photo)])
             found = np.concatenate(looks)
-            yield found[found[:, SCORE] >= self.min_score], scale
-
-    def _improve_landmarks(self, photo: LazyPhoto, row: np.ndarray) -> None:
-        """Look at one face alone, at a size that suits the detector."""
-        zoom = PATCH_FACE / sizes(row[None])[0]
-        corners = np.array([[0, 0], [PATCH, PATCH]])
-        around = (row[:2] + row[2:4]) / 2 + (corners - PATCH / 2) / zoom
-        patch = warp(photo, around, corners, (PATCH, PATCH))
-        found = self.decode(self.engine.run(patch[None]), PATCH, self.hint_score)
-        off_centre = np.abs(found[:, :2] + found[:, 2:4] - PATCH).max(1, initial=0) / 2
-        if len(same_face := found[off_centre < PATCH_FACE / 4]):
-            points = same_face[same_face[:, SCORE].argmax(), SCORE + 1 :].reshape(5, 2)
-            row[SCORE + 1 :] = (around[0] + points / zoom).ravel()
+            yield found[found[:, SCORE] >= self.min_score]
 
     def _look(self, photo: LazyPhoto, region: Region, scale: float, least: float, border: int = 0) -> np.ndarray:
         """Run the model on part of a photo. The rows are in the photo's coordinates."""
@@ -126,7 +117,7 @@ class SingleShot(Detector):
 
 def cells(indices: np.ndarray, columns: int) -> np.ndarray:
     """The x, y of cells numbered row by row."""
-    return np.stack(np.divmod(indices, columns)[::-1], axis=1).astype(np.float32)
+    return np.array(np.divmod(indices, columns)[::-1], np.float32).T
 
 
 def _clip(box: np.ndarray, photo: LazyPhoto) -> Region:

@@ -8,6 +8,7 @@ class YuNet(SingleShot):
     """Outputs are class, objectness, box and landmarks, each at three strides, with one prediction a cell."""
 
     default_score, hint_score, overlap = 0.7, 0.15, 0.3
+    tilt_gain = 1.8
 
     def decode(self, outputs: list[np.ndarray], width: int, least: float) -> np.ndarray:
         levels = [NO_ROWS]
