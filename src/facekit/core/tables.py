@@ -37,7 +37,7 @@ def read_rows(path: PathLike) -> list[Row]:
         if line.strip() and not line.startswith("#")
     ]
     # A separator is in nearly every line; one that is in a few is part of a name or a title.
-    sample = [line for _, line in lines[-200:]]
+    sample = [line for _, line in lines[:1] + lines[1:][-200:]]
     counts = {separator: sum(separator in line.strip() for line in sample) for separator in _SEPARATORS}
     separator = max(counts, key=counts.__getitem__)
     rows = []
