@@ -1,59 +1,30 @@
 """detect and embed."""
 
-import os
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 
-from facekit.cli.options import (
-    add_aligned,
-    add_detector,
-    add_json,
-    add_model,
-    add_paths,
-    runs,
-)
-from facekit.cli.shared import Scans, pipeline_of, place, scan_json, show, where
-from facekit.core.errors import FacekitError
-from facekit.core.files import EMBEDDINGS, atomic_path, check_output, write_bytes
-from facekit.core.image import LazyPhoto, encode_image
-from facekit.inference.drawing import draw_faces
-from facekit.inference.video import read_frames
+from facekit.cli.options import add_aligned, add_detector, add_json, add_model, add_paths, runs
+from facekit.cli.shared import Scans, pipeline_of, show, where
+from facekit.cli.watching import Watch, add_sources
+from facekit.core.files import EMBEDDINGS, atomic_path, check_output
+from facekit.inference.drawing import Mark, score_marks
+from facekit.inference.scan import Scan
 
 
 def detect_options(parser: ArgumentParser) -> None:
-    runs(parser, detect, add_paths, add_detector, add_json)
-    parser.add_argument("--draw", metavar="DIR", help="write annotated pictures here")
+    runs(parser, detect, add_sources, add_detector, add_json)
 
 
 def detect(options: Namespace) -> int:
-    scans = Scans(options, pipeline_of(options), embed=False)
-    folders = [Path(path).resolve() for path in options.paths]
-    if options.draw and any(Path(options.draw).resolve().is_relative_to(folder) for folder in folders):
-        raise FacekitError(f"{options.draw}: is among the inputs; draw somewhere else")
-    frames: Iterator[LazyPhoto] = iter(())
-    root = os.path.commonpath(
-        [os.path.abspath(path if os.path.isdir(path) else os.path.dirname(path) or ".") for path in options.paths]
-    )
-    for scan in scans:
+    def report(scan: Scan) -> list[Mark]:
         listing = "".join(f"\n  {where(face)} score {face.score:.2f}" for face in scan.faces)
         count = f"{len(scan.faces)} face{'s' * (len(scan.faces) != 1)}"
-        show(
-            options,
-            scan_json(scan, [face.to_json() for face in scan.faces]),
-            f"{place(scan)}: {count}{listing}",
-        )
-        if options.draw:
-            frames = read_frames(scan.path) if scan.frame == 0 else frames
-            photo, number = (LazyPhoto(scan.path), "") if scan.frame is None else (next(frames), f".{scan.frame:06d}")
-            # The whole name stays, so that no picture takes the place of a photo or of another picture.
-            target = Path(options.draw, f"{os.path.relpath(scan.path, root)}{number}.faces.jpg")
-            picture = encode_image(draw_faces(photo.pixels()[0], scan.faces), target)
-            write_bytes(target, picture, durable=False, private=True)
-    return scans.status
+        show(options, scan.to_json([face.to_json() for face in scan.faces]), f"{scan.place}: {count}{listing}")
+        return score_marks(scan.faces)
+
+    return Watch(options, frames_as_pictures=True).run(pipeline_of(options), False, report)
 
 
 def embed_options(parser: ArgumentParser) -> None:
@@ -64,11 +35,12 @@ def embed_options(parser: ArgumentParser) -> None:
 def embed(options: Namespace) -> int:
     check_output(options.out, EMBEDDINGS, *options.paths)
     scans = Scans(options, pipeline_of(options))
-    paths, frames, boxes, embeddings, faceless = [], [], [], [], []
+    paths, frames, times, faces, embeddings, faceless = [], [], [], [], [], []
     for scan in scans:
         paths += [scan.path] * len(scan.faces)
         frames += [-1 if scan.frame is None else scan.frame] * len(scan.faces)
-        boxes += [face.box for face in scan.faces]
+        times += [scan.time] * len(scan.faces)
+        faces += scan.faces
         embeddings.append(scan.embeddings)
         if not scan.faces and scan.frame is None:
             faceless.append(scan.path)
@@ -82,8 +54,12 @@ def embed(options: Namespace) -> int:
             file,
             paths=paths,
             embeddings=np.concatenate(embeddings),
-            boxes=np.array(boxes, np.float32),
+            boxes=np.array([face.box for face in faces], np.float32),
             frames=frames,
+            # None becomes NaN.
+            times=np.array(times, np.float64),
+            qualities=np.array([face.quality for face in faces], np.float32),
+            problems=[face.problem or "" for face in faces],
         )
     show(
         options,

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from facekit.core.errors import FacekitError
+from facekit.core.sources import shown
 
 PathLike = str | os.PathLike[str]
 
@@ -122,7 +123,7 @@ def read_bytes(path: PathLike, limit: int) -> bytes:
             raise FacekitError(f"{path}: {size:,} bytes is over the limit of {limit:,}")
         return Path(path).read_bytes()
     except OSError as error:
-        raise FacekitError(f"{path}: {error.strerror or error}") from error
+        raise FacekitError(f"{shown(str(path))}: {error.strerror or error}") from None
 
 
 def read_head(path: PathLike) -> bytes:

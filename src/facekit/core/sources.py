@@ -3,10 +3,8 @@
 import os
 import re
 
-from facekit.core.files import PathLike
-
 # A file, a folder, a stream's URL or a camera's index.
-Source = PathLike | int
+Source = str | os.PathLike[str] | int
 
 _STREAM = re.compile(r"(rtsps?|rtmps?|https?|rtp|srt|tcp|udp)://", re.IGNORECASE)
 _SECRETS = (

@@ -1,0 +1,1 @@
+"""Pictures from video files, cameras and streams, and back into a video file."""
