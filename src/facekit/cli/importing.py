@@ -7,7 +7,7 @@ from facekit.cli.options import (
     runs,
 )
 from facekit.cli.shared import written
-from facekit.core.files import check_model_target
+from facekit.core.files import MODEL, check_output
 
 
 def import_options(parser: ArgumentParser) -> None:
@@ -22,7 +22,7 @@ def import_options(parser: ArgumentParser) -> None:
 def import_file(options: Namespace) -> None:
     from facekit.runtime.importing import import_model
 
-    check_model_target(options.out, options.source)
+    check_output(options.out, MODEL, options.source)
     model = import_model(options.source, options.preset, options.licence, options.training_data)
     model.with_card(name=Path(options.out).stem).save(options.out)
     print(written(model, options.out))

@@ -10,7 +10,7 @@ from facekit.cli.options import (
 )
 from facekit.cli.parser import add_command
 from facekit.cli.shared import show
-from facekit.core.files import check_model_target
+from facekit.core.files import MODEL, check_output
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.naming import is_path, read_model
 from facekit.zoo import catalogue
@@ -53,7 +53,7 @@ def info(options: Namespace) -> None:
 
 def pull(options: Namespace) -> None:
     if options.out:
-        check_model_target(options.out, options.model)
+        check_output(options.out, MODEL, options.model)
     model = ModelFile(read_model(options.model, refresh=True), options.model)
     terms = f"Licence: {model.card.licence}. Training data: {model.card.training_data}."
     if options.out:

@@ -71,9 +71,9 @@ class ModelFile:
         """Equal for files that give the same embeddings: a new threshold or name does not change it."""
 
         def compute() -> bytes:
-            card = self.card
-            reading = repr((card.input_size, card.colour, float(card.mean), float(card.std))).encode()
-            return hashlib.sha256(self.parse().graph.SerializeToString(deterministic=True) + reading).digest()
+            from facekit.runtime.onnx_file import fingerprint_of
+
+            return fingerprint_of(self.parse(), self.card)
 
         return self.derived(("fingerprint",), compute).hex()
 

@@ -39,7 +39,7 @@ def read_model(model: PathLike, refresh: bool = False) -> bytes:
 
 def _with_card(entry: Entry) -> bytes:
     from facekit.runtime.onnx_file import parse_onnx
-    from facekit.runtime.presets import with_preset
+    from facekit.runtime.presets import Foreign
     from facekit.zoo.download import download
 
     content = download(entry)
@@ -47,5 +47,4 @@ def _with_card(entry: Entry) -> bytes:
         log.warning("%s is not for commercial use. Its terms: %s", entry.name, entry.licence)
     if entry.preset is None:
         return content
-    facts = {key: getattr(entry, key) for key in ("name", "licence", "training_data", "published_threshold")}
-    return with_preset(parse_onnx(content, entry.name), entry.name, entry.preset, **facts)
+    return Foreign(parse_onnx(content, entry.name), entry.name, entry.preset).content(**entry.card_facts())

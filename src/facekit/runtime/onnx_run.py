@@ -1,6 +1,8 @@
 """Running a graph just as it is written, to learn about it. Inference proper goes through `sessions`."""
 
 from collections.abc import Callable
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -10,17 +12,23 @@ from facekit.core.errors import first_line
 Runner = Callable[[np.ndarray], list[np.ndarray]]
 
 
-def runner(model: onnx.ModelProto) -> Runner:
-    """A function from the graph's one input to its outputs. Both raise ValueError if the graph does not run."""
+def load_graph(model: onnx.ModelProto, optimised_copy: Path | None = None, **settings: Any) -> Any:
+    """An ONNX Runtime session. With `optimised_copy`, it applies its basic optimisations and writes the result."""
     import onnxruntime
 
-    options = onnxruntime.SessionOptions()
+    options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
     options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.graph_optimization_level = levels.ORT_ENABLE_BASIC if optimised_copy else levels.ORT_DISABLE_ALL
+    options.optimized_model_filepath = str(optimised_copy or "")
     try:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], **settings)
     except Exception as error:  # The runtime's exceptions share no base class.
         raise ValueError(first_line(error)) from error
+
+
+def runner(model: onnx.ModelProto) -> Runner:
+    """A function from the graph's one input to its outputs. Both raise ValueError if the graph does not run."""
+    session = load_graph(model)
 
     def run(images: np.ndarray) -> list[np.ndarray]:
         try:

@@ -3,49 +3,71 @@
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import onnx
 
 from facekit.core.card import DETECTION, RECOGNITION, ModelCard
 from facekit.core.errors import FacekitError, first_line
-from facekit.core.files import PathLike
-from facekit.runtime.constants import dequantise_weights
-from facekit.runtime.onnx_file import with_card
-from facekit.runtime.onnx_run import runner
-from facekit.runtime.onnx_shapes import dimensions, free_shapes, image_input
+from facekit.runtime.adapting.standard_form import adapt_detector, adapt_recogniser
+from facekit.runtime.conventions import implied_by_graph
+from facekit.runtime.onnx_file import fingerprint_of, with_card
+from facekit.runtime.onnx_shapes import free_shapes
 
 _DETECTOR = ModelCard("", DETECTION, input_size=None, alignment=None)
-# Each preset's card, and how many outputs such a model has.
 PRESETS = {
-    "arcface": (ModelCard(""), 1),
-    "sface": (ModelCard("", mean=0, std=1), 1),
-    "yunet": (replace(_DETECTOR, family="yunet", colour="BGR", mean=0, std=1), 12),
-    "scrfd": (replace(_DETECTOR, family="scrfd", std=128), 9),
+    "arcface": ModelCard(""),
+    "sface": ModelCard("", mean=0, std=1),
+    "yunet": replace(_DETECTOR, family="yunet", colour="BGR", mean=0, std=1),
+    "scrfd": replace(_DETECTOR, family="scrfd", std=128),
 }
+_DETECTOR_OUTPUTS = {"yunet": 12, "scrfd": 9}
+# What ONNX's own tools raise for a graph that breaks its rules.
+_BAD_GRAPH = (ValueError, TypeError, LookupError, RuntimeError, onnx.checker.ValidationError)
 
 
-def with_preset(model: onnx.ModelProto, path: PathLike, preset: str, **facts: Any) -> bytes:
-    if preset not in PRESETS:
-        raise FacekitError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
-    card, outputs = PRESETS[preset]
-    if len(model.graph.output) != outputs:
-        raise FacekitError(f"{path}: has {len(model.graph.output)} outputs, where a {preset} model has {outputs}")
-    try:
-        dequantise_weights(model)
-        _, channels, height, width = dimensions(image_input(model))
-        if channels != 3:
-            raise ValueError("expected an input of shape [batch, 3, height, width]")
-        card = replace(card, **facts)
-        if card.task == RECOGNITION:
-            card = replace(card, input_size=(height or 112, width or 112))
-            # InsightFace's MXNet models scale their input themselves.
-            if [node.op_type for node in model.graph.node if node.op_type not in ("Constant", "Identity")][:2] == [
-                "Sub",
-                "Mul",
-            ]:
-                card = replace(card, mean=0, std=1)
-        free_shapes(model, card.input_size)
-        runner(model)(np.zeros((2, 3, *card.crop_size) if card.task == RECOGNITION else (1, 3, 64, 96), np.float32))
-    except Exception as error:  # The runtime's exceptions share no base class.
-        raise FacekitError(f"{path}: does not run as a {preset} model: {first_line(error)}") from error
-    return with_card(model, card)
+class Foreign:
+    """A file's graph in our form. `card` holds its preset's convention, or the range that the graph scales from."""
+
+    def __init__(self, model: onnx.ModelProto, source: object, preset: str, embedding: str | None = None) -> None:
+        if preset not in PRESETS:
+            raise FacekitError(f"unknown preset {preset!r}; choose from {', '.join(PRESETS)}")
+        self.source, self.card, self._published = source, PRESETS[preset], model
+        self.model = onnx.ModelProto()
+        self.model.CopyFrom(model)
+        self.scales_itself = False
+        try:
+            if self.card.task == RECOGNITION:
+                self._adapt_recogniser(embedding)
+            elif len(model.graph.output) == _DETECTOR_OUTPUTS[preset]:
+                adapt_detector(self.model)
+            else:
+                counts = f"{len(model.graph.output)} outputs, where a {preset} model has {_DETECTOR_OUTPUTS[preset]}"
+                raise ValueError(f"it has {counts}")
+        except (*_BAD_GRAPH, onnx.shape_inference.InferenceError) as error:
+            kind = "recogniser" if self.card.task == RECOGNITION else "detector"
+            raise FacekitError(f"{source}: cannot be imported as a {kind}: {first_line(error)}") from error
+
+    def _adapt_recogniser(self, embedding: str | None) -> None:
+        size = adapt_recogniser(self.model, embedding)
+        self.card = replace(self.card, input_size=size)
+        if implied := implied_by_graph(self.model, size):
+            self.card, self.scales_itself = replace(self.card, mean=implied.mean, std=implied.std), True
+
+    def content(self, **facts: Any) -> bytes:
+        """The imported file, with these fields in its card."""
+        try:
+            card = replace(self.card, **facts)
+        except ValueError as error:
+            raise FacekitError(f"{self.source}: {error}") from error
+        return with_card(self.model, replace(card, lineage=(*card.lineage, *self._unadapted_fingerprint(card))))
+
+    def _unadapted_fingerprint(self, card: ModelCard) -> list[str]:
+        """Version 0.1 only freed a file's shapes, and its galleries know the model by the hash of that graph."""
+        if card.task != RECOGNITION or len(self._published.graph.output) != 1:
+            return []
+        unadapted = onnx.ModelProto()
+        unadapted.CopyFrom(self._published)
+        try:
+            free_shapes(unadapted, card.input_size)
+        except (*_BAD_GRAPH, onnx.shape_inference.InferenceError):
+            return []
+        return [] if unadapted.graph == self.model.graph else [fingerprint_of(unadapted, card).hex()]

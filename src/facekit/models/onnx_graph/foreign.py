@@ -3,9 +3,10 @@
 from typing import Any
 
 import torch
-from onnx import TensorProto, helper
-from onnx.reference import ReferenceEvaluator
+from onnx import helper
 from torch import Tensor
+
+from facekit.runtime.constants import evaluate_node
 
 
 def make_node(node: dict[str, Any]) -> Any:
@@ -34,12 +35,7 @@ class _Foreign(torch.autograd.Function):
 def run_foreign(node: dict[str, Any], opset: int, inputs: list[Tensor | None]) -> tuple[Tensor, ...]:
     given = {name: value for name, value in zip(node["inputs"], inputs, strict=True) if value is not None}
     feeds = {name: (x.float() if x.is_floating_point() else x).detach().cpu().numpy() for name, x in given.items()}
-    sources, results = [
-        [helper.make_tensor_value_info(name, TensorProto.UNDEFINED, None) for name in names if name]
-        for names in (feeds, node["outputs"])
-    ]
-    graph = helper.make_graph([make_node(node)], "foreign", sources, results)
-    arrays: Any = ReferenceEvaluator(graph, opsets={"": opset}).run(None, feeds)
+    arrays = evaluate_node(make_node(node), feeds, opset)
     device = next((value.device for value in given.values()), None)
     first, *rest = (torch.tensor(array, device=device) for array in arrays)
     learning = [value for value in given.values() if value.requires_grad]

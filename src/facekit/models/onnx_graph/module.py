@@ -1,3 +1,4 @@
+import contextlib
 from typing import Any
 
 import torch
@@ -9,6 +10,14 @@ from facekit.models.onnx_graph.operators import OPERATORS
 LAYERS: dict[str, type[nn.Module]] = {
     layer.__name__: layer for layer in (nn.Conv2d, nn.Linear, nn.BatchNorm1d, nn.BatchNorm2d, nn.PReLU)
 }
+
+
+def run_node(node: dict[str, Any], opset: int, inputs: list[Tensor | None]) -> Any:
+    if node["op"] in OPERATORS:
+        with contextlib.suppress(NotImplementedError):
+            context = {"opset": opset, "outputs": len(node["outputs"])}
+            return OPERATORS[node["op"]](node["attributes"] | context, *inputs)
+    return run_foreign(node, opset, inputs)
 
 
 class OnnxGraph(nn.Module):
@@ -43,13 +52,7 @@ class OnnxGraph(nn.Module):
         values[self.source] = images
         for index, node in enumerate(self.nodes):
             inputs = [values[name] if name else None for name in node["inputs"]]
-            if "layer" in node:
-                result = getattr(self, node["layer"])(*inputs)
-            elif node["op"] not in OPERATORS:
-                result = run_foreign(node, self.opset, inputs)
-            else:
-                context = {"opset": self.opset, "outputs": len(node["outputs"])}
-                result = OPERATORS[node["op"]](node["attributes"] | context, *inputs)
+            result = getattr(self, node["layer"])(*inputs) if "layer" in node else run_node(node, self.opset, inputs)
             values.update(zip(node["outputs"], result if isinstance(result, tuple) else [result], strict=False))
             for name in node["inputs"]:
                 if self._last_use[name] == index and name not in self.results:

@@ -1,4 +1,7 @@
-"""ONNX operators without weights, as torch functions of (attributes, *inputs)."""
+"""ONNX operators without weights, as torch functions of (attributes, *inputs).
+
+For a variant that it does not cover, each raises NotImplementedError, and ONNX's reference code takes over.
+"""
 
 import functools
 import math
@@ -6,12 +9,13 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import onnx
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-Attributes = dict[str, Any]
+from facekit.models.onnx_graph.windows import Attributes, average_pool, convolve, max_pool, resize
 
 _TYPES = {
     onnx.TensorProto.FLOAT: torch.float32,
@@ -27,22 +31,6 @@ def _setting(attributes: Attributes, name: str, value: Tensor | None, default: A
     return attributes.get(name, default) if value is None else value.tolist()
 
 
-def symmetric_padding(attributes: Attributes) -> list[int]:
-    pads = attributes.get("pads", [0, 0, 0, 0])
-    if pads[:2] != pads[2:]:
-        raise NotImplementedError("an average over uneven padding")
-    return pads[:2]
-
-
-def _window(attributes: Attributes) -> dict[str, Any]:
-    return {
-        "kernel_size": attributes["kernel_shape"],
-        "stride": attributes.get("strides", 1),
-        "padding": symmetric_padding(attributes),
-        "ceil_mode": bool(attributes.get("ceil_mode", 0)),
-    }
-
-
 def _reshape(attributes: Attributes, x: Tensor, shape: Tensor) -> Tensor:
     copies_zero = not attributes.get("allowzero", 0)
     return x.reshape([x.shape[i] if n == 0 and copies_zero else n for i, n in enumerate(shape.tolist())])
@@ -54,6 +42,9 @@ def _slice(attributes: Attributes, x: Tensor, *inputs: Tensor | None) -> Tensor:
     axes = _setting(attributes, "axes", given.get("axes"), range(len(starts)))
     steps = _setting(attributes, "steps", given.get("steps"), [1] * len(starts))
     for start, end, axis, step in zip(starts, ends, axes, steps, strict=True):
+        if step < 0:
+            # torch only steps forwards. Position i of the flipped axis is position -1 - i of this one.
+            x, start, end, step = x.flip(axis), -1 - max(start, -x.shape[axis]), -1 - end, -step
         x = torch.ops.aten.slice(x, axis, start, end, step)
     return x
 
@@ -79,30 +70,53 @@ def _gather(attributes: Attributes, x: Tensor, index: Tensor) -> Tensor:
     return x[(slice(None),) * (attributes.get("axis", 0) % x.ndim) + (index,)]
 
 
-def _resize(
-    attributes: Attributes, x: Tensor, _: Tensor | None, scales: Tensor | None, sizes: Tensor | None = None
+def _pad(
+    attributes: Attributes,
+    x: Tensor,
+    pads: Tensor | None = None,
+    fill: Tensor | None = None,
+    axes: Tensor | None = None,
 ) -> Tensor:
-    if sizes is not None:
-        size = sizes.tolist()[2:]
-    else:
-        assert scales is not None
-        size = [int(side * scale) for side, scale in zip(x.shape[2:], scales.tolist()[2:], strict=True)]
-    if attributes.get("mode", "nearest") == "nearest":
-        return functional.interpolate(x, size, mode="nearest")
-    corners = attributes.get("coordinate_transformation_mode") == "align_corners"
-    return functional.interpolate(x, size, mode="bilinear", align_corners=corners)
+    amounts, before, after = _setting(attributes, "pads", pads), [0] * x.ndim, [0] * x.ndim
+    for index, axis in enumerate(range(x.ndim) if axes is None else axes.tolist()):
+        before[axis], after[axis] = amounts[index], amounts[index + len(amounts) // 2]
+    mode, value = attributes.get("mode", "constant"), attributes.get("value", 0) if fill is None else fill.item()
+    for axis, (first, last) in enumerate(zip(before, after, strict=True)):
+        size, (more_first, more_last) = x.shape[axis], (max(first, 0), max(last, 0))
+        if first == last == 0:
+            continue
+        if mode == "constant":
+            x = functional.pad(x, [0, 0] * (x.ndim - 1 - axis) + [more_first, more_last], value=value)
+            x = x.narrow(axis, more_first - first, size + first + last)
+        else:
+            # Negative amounts crop, before anything is mirrored or repeated.
+            kept = np.arange(more_first - first, size - more_last + last)
+            x = x.index_select(axis, torch.tensor(np.pad(kept, (more_first, more_last), mode), device=x.device))
+    return x
 
 
-def _pad(attributes: Attributes, x: Tensor, pads: Tensor | None = None, fill: Tensor | None = None) -> Tensor:
-    amounts = _setting(attributes, "pads", pads)
-    last_axis_first = [amounts[axis + end] for axis in reversed(range(x.ndim)) for end in (0, x.ndim)]
-    if (mode := str(attributes.get("mode", "constant"))) != "constant":
-        return functional.pad(x, last_axis_first[:4], {"edge": "replicate", "wrap": "circular"}.get(mode, mode))
-    return functional.pad(x, last_axis_first, value=_setting(attributes, "value", fill, 0))
+def _cast(attributes: Attributes, x: Tensor) -> Tensor:
+    if attributes["to"] not in _TYPES:
+        raise NotImplementedError(f"a Cast to {onnx.TensorProto.DataType.Name(attributes['to'])}")
+    return x.to(_TYPES[attributes["to"]])
+
+
+def _dropout(_: Attributes, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None) -> Any:
+    if training:
+        raise NotImplementedError("a Dropout in training mode")
+    return x, x.new_ones((), dtype=torch.bool).expand(x.shape)
+
+
+def _local_response(attributes: Attributes, x: Tensor) -> Tensor:
+    if attributes["size"] % 2 == 0:
+        raise NotImplementedError("an LRN of even size")  # torch centres its window on the other side.
+    settings = (attributes.get(name, default) for name, default in (("alpha", 1e-4), ("beta", 0.75), ("bias", 1.0)))
+    return functional.local_response_norm(x, attributes["size"], *settings)
 
 
 def _clip(attributes: Attributes, x: Tensor, low: Tensor | None = None, high: Tensor | None = None) -> Tensor:
-    return x.clamp(_setting(attributes, "min", low), _setting(attributes, "max", high))
+    limits = _setting(attributes, "min", low), _setting(attributes, "max", high)
+    return x if limits == (None, None) else x.clamp(*limits)
 
 
 def _softmax(attributes: Attributes, x: Tensor) -> Tensor:
@@ -112,22 +126,39 @@ def _softmax(attributes: Attributes, x: Tensor) -> Tensor:
 
 
 def _flatten(attributes: Attributes, x: Tensor) -> Tensor:
-    return x.reshape(math.prod(x.shape[: attributes.get("axis", 1)]), -1)
+    axis = attributes.get("axis", 1)
+    return x.reshape(math.prod(x.shape[:axis]), math.prod(x.shape[axis:]))
 
 
 def _gemm(attributes: Attributes, a: Tensor, b: Tensor, c: Tensor | None = None) -> Tensor:
-    product = (a.T if attributes.get("transA") else a) @ (b.T if attributes.get("transB") else b)
+    product = (a.mT if attributes.get("transA") and a.ndim > 1 else a) @ (b.T if attributes.get("transB") else b)
     return attributes.get("alpha", 1) * product + (0 if c is None else attributes.get("beta", 1) * c)
 
 
-def _layer_norm(attributes: Attributes, x: Tensor, scale: Tensor, shift: Tensor | None = None) -> Tensor:
-    return functional.layer_norm(x, scale.shape, scale, shift, attributes.get("epsilon", 1e-5))
+def _layer_norm(attributes: Attributes, x: Tensor, scale: Tensor, shift: Tensor | None = None) -> Any:
+    shape, epsilon = x.shape[attributes.get("axis", -1) :], attributes.get("epsilon", 1e-5)
+    if scale.shape == shape and (shift is None or shift.shape == shape):
+        y = functional.layer_norm(x, shape, scale, shift, epsilon)
+    else:
+        y = functional.layer_norm(x, shape, eps=epsilon) * scale + (0 if shift is None else shift)
+    if attributes["outputs"] == 1:
+        return y
+    variance, mean = torch.var_mean(x, list(range(-len(shape), 0)), correction=0, keepdim=True)
+    return y, mean, (variance + epsilon).rsqrt()
 
 
 def _reduction(reduce: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda attributes, x, axes=None: reduce(
-        x, dim=_setting(attributes, "axes", axes), keepdim=bool(attributes.get("keepdims", 1))
-    )
+    def run(attributes: Attributes, x: Tensor, axes: Tensor | None = None) -> Tensor:
+        chosen = _setting(attributes, "axes", axes)
+        if not chosen and attributes.get("noop_with_empty_axes"):
+            return reduce(x[None], dim=0)
+        return reduce(x, dim=chosen or list(range(x.ndim)), keepdim=bool(attributes.get("keepdims", 1))).to(x.dtype)
+
+    return run
+
+
+def _power(_: Attributes, x: Tensor, exponent: Tensor) -> Tensor:
+    return (result := x**exponent).to(result.dtype if x.is_floating_point() else x.dtype)
 
 
 def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
@@ -137,18 +168,15 @@ def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
 OPERATORS: dict[str, Callable[..., Any]] = {
     "Abs": _plain(torch.abs),
     "Add": _plain(operator.add),
-    "AveragePool": lambda a, x: functional.avg_pool2d(
-        x, **_window(a), count_include_pad=bool(a.get("count_include_pad", 0))
-    ),
-    "Cast": lambda a, x: x.to(_TYPES[a["to"]]),
+    "AveragePool": average_pool,
+    "Cast": _cast,
     "Clip": _clip,
     "Concat": lambda a, *parts: torch.cat(parts, a["axis"]),
-    "Conv": lambda a, x, weight, bias=None: functional.conv2d(
-        x, weight, bias, a.get("strides", 1), symmetric_padding(a), a.get("dilations", 1), a.get("group", 1)
-    ),
+    "Conv": convolve,
     "Cos": _plain(torch.cos),
     "Div": lambda _, x, y: x.div(y, rounding_mode=None if x.is_floating_point() else "trunc"),
-    "Dropout": lambda _, x, *__: x,
+    "Dropout": _dropout,
+    "Einsum": lambda a, *factors: torch.einsum(a["equation"], *factors),
     "Elu": lambda a, x: functional.elu(x, a.get("alpha", 1.0)),
     "Equal": _plain(torch.eq),
     "Erf": _plain(torch.erf),
@@ -159,26 +187,28 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Gather": _gather,
     "Gelu": lambda a, x: functional.gelu(x, approximate=a.get("approximate", "none")),
     "Gemm": _gemm,
-    "GlobalAveragePool": lambda _, x: x.mean((2, 3), keepdim=True),
-    "GlobalMaxPool": lambda _, x: x.amax((2, 3), keepdim=True),
+    "GlobalAveragePool": lambda _, x: x.mean(list(range(2, x.ndim)), keepdim=True),
+    "GlobalMaxPool": lambda _, x: x.amax(list(range(2, x.ndim)), keepdim=True),
     "HardSigmoid": lambda a, x: (a.get("alpha", 0.2) * x + a.get("beta", 0.5)).clamp(0, 1),
     "HardSwish": _plain(functional.hardswish),
     "Identity": lambda _, x: x,
-    "LRN": lambda a, x: functional.local_response_norm(
-        x, a["size"], a.get("alpha", 1e-4), a.get("beta", 0.75), a.get("bias", 1.0)
+    "InstanceNormalization": lambda a, x, scale, shift: functional.group_norm(
+        x, len(scale), scale, shift, a.get("epsilon", 1e-5)
     ),
+    "LRN": _local_response,
     "LayerNormalization": _layer_norm,
     "LeakyRelu": lambda a, x: functional.leaky_relu(x, a.get("alpha", 0.01)),
+    "Log": _plain(torch.log),
     "MatMul": _plain(torch.matmul),
     "Max": lambda _, *parts: functools.reduce(torch.maximum, parts),
-    "MaxPool": lambda a, x: functional.max_pool2d(x, **_window(a), dilation=a.get("dilations", 1)),
+    "MaxPool": max_pool,
     "Min": lambda _, *parts: functools.reduce(torch.minimum, parts),
     "Mish": _plain(functional.mish),
     "Mul": _plain(operator.mul),
     "Neg": _plain(torch.neg),
     "PRelu": lambda _, x, slope: torch.where(x < 0, x * slope, x),
     "Pad": _pad,
-    "Pow": _plain(torch.pow),
+    "Pow": _power,
     "Reciprocal": _plain(torch.reciprocal),
     "ReduceL2": _reduction(torch.linalg.vector_norm),
     "ReduceMax": _reduction(torch.amax),
@@ -186,8 +216,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "ReduceSum": _reduction(torch.sum),
     "Relu": _plain(torch.relu),
     "Reshape": _reshape,
-    "Resize": _resize,
-    "Shape": lambda a, x: torch.tensor(x.shape[a.get("start") : a.get("end")], device=x.device),
+    "Resize": resize,
+    "Shape": lambda a, x: torch.tensor(x.shape[a.get("start") : a.get("end")], dtype=torch.int64, device=x.device),
     "Sigmoid": _plain(torch.sigmoid),
     "Sin": _plain(torch.sin),
     "Slice": _slice,
@@ -199,6 +229,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Sub": _plain(operator.sub),
     "Sum": lambda _, *parts: functools.reduce(operator.add, parts),
     "Tanh": _plain(torch.tanh),
+    "Tile": lambda _, x, repeats: x.repeat(repeats.tolist()),
     "Transpose": lambda a, x: x.permute(a.get("perm", list(reversed(range(x.ndim))))),
     "Unsqueeze": _unsqueeze,
     "Where": _plain(torch.where),

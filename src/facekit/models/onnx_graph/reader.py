@@ -1,5 +1,8 @@
 """From an ONNX model to the arguments and weights of an `OnnxGraph`."""
 
+import copy
+import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -9,17 +12,19 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
-from facekit.models.onnx_graph.operators import OPERATORS, Attributes, symmetric_padding
-from facekit.runtime.onnx_shapes import dimensions, image_input, layer_name, shapes_at
+from facekit.models.onnx_graph.windows import Attributes, Window
+from facekit.runtime.constants import fold_constants
+from facekit.runtime.onnx_shapes import STANDARD, dimensions, image_input, layer_name, opset_of, shapes_at, subgraphs
 
 Layer = tuple[str, dict[str, Any], dict[str, Tensor]]
 
 
 def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Raises NotImplementedError, naming the operator, for a graph that torch cannot run."""
-    shapes = shapes_at(model, input_shape)
-    opset = next(entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx"))
-    constants, operations = _split_constants(model.graph)
+    model = copy.deepcopy(model)
+    fold_constants(model)
+    shapes, opset, operations = shapes_at(model, input_shape), opset_of(model), model.graph.node
+    constants = {tensor.name: torch.tensor(numpy_helper.to_array(tensor)) for tensor in model.graph.initializer}
     uses = Counter(name for node in operations for name in node.input)
     uses.update(output.name for output in model.graph.output)
     nodes: list[dict[str, Any]] = []
@@ -36,21 +41,21 @@ def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict
             "outputs": list(node.output),
             "attributes": attributes,
         }
-        if node.op_type in ("Conv", "MaxPool", "AveragePool"):
+        if node.op_type == "Conv" and len(shapes[node.input[0]]) == 4:
             nodes += _pad_apart(record, shapes, constants, opset)
         layer = None
-        if len(node.input) > 1 and all(name in constants for name in node.input[1:] if name):
+        if any(node.input[1:]) and all(name in constants for name in node.input[1:] if name):
             weights = [constants[name] for name in node.input[1:] if name]
-            layer = _layer(node.op_type, attributes, weights, len(shapes.get(node.input[0], [0] * 4)))
+            layer = _layer(node.op_type, attributes, weights, len(shapes.get(node.input[0], [])))
         if layer:
             name = layer_name(node) or "layer"
             name = f"{name}_{len(nodes)}" if name in taken else name
             taken.add(name)
             record |= {"layer": name, "kind": layer[0], "arguments": layer[1], "inputs": record["inputs"][:1]}
             state |= {f"{name}.{key}": tensor for key, tensor in layer[2].items()}
-            if node.op_type == "MatMul" and uses[node.output[0]] == 1:
+            if layer[1].get("bias") is False and uses[node.output[0]] == 1:
                 unbiased[node.output[0]] = record
-        elif node.domain not in ("", "ai.onnx") or any(attribute.HasField("g") for attribute in node.attribute):
+        elif node.domain not in STANDARD or subgraphs(node) or re.match(r"QLinear|\w+Integer$", node.op_type):
             raise NotImplementedError(f"the operator {node.op_type}")
         nodes.append(record)
     used = dict.fromkeys(name for node in nodes for name in node["inputs"] if name in constants)
@@ -89,27 +94,14 @@ def _pad_apart(
 ) -> list[dict[str, Any]]:
     """torch pads both sides alike, so TensorFlow's uneven padding becomes a node of its own."""
     attributes, source = record["attributes"], record["inputs"][0]
-    pads, automatic = attributes.get("pads", [0] * 4), attributes.pop("auto_pad", "")
-    if automatic.startswith("SAME"):
-        kernel = attributes.get("kernel_shape") or shapes[record["inputs"][1]][2:]
-        geometry = zip(
-            shapes[source][2:],
-            kernel,
-            attributes.get("strides", [1, 1]),
-            attributes.get("dilations", [1, 1]),
-            strict=True,
-        )
-        totals = [
-            max((size - 1) // stride * stride + (k - 1) * dilation + 1 - size, 0)
-            for size, k, stride, dilation in geometry
-        ]
-        less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-        pads = attributes["pads"] = less + more if automatic == "SAME_UPPER" else more + less
-    if pads[:2] == pads[2:] or (record["op"] == "AveragePool" and not attributes.get("count_include_pad")):
+    window = Window(attributes, shapes[source][2:], shapes[record["inputs"][1]][2:])
+    attributes.pop("auto_pad", None)
+    if window.before == window.after:
+        attributes["pads"] = window.before + window.after
         return []
     attributes["pads"], padded = [0] * 4, f"{record['outputs'][0]}.padded"
     record["inputs"][0] = padded
-    settings = {"pads": [0, 0, *pads[:2], 0, 0, *pads[2:]], "value": -3e38 if record["op"] == "MaxPool" else 0.0}
+    settings = {"pads": [0, 0, *window.before, 0, 0, *window.after], "value": 0.0}
     if opset < 11:
         return [{"op": "Pad", "inputs": [source], "outputs": [padded], "attributes": settings}]
     constants |= {f"{padded}.{key}": torch.tensor(value) for key, value in settings.items()}
@@ -123,41 +115,24 @@ def _pad_apart(
     ]
 
 
-def _tensor(value: Any) -> Tensor:
-    return torch.tensor(numpy_helper.to_array(value) if isinstance(value, onnx.TensorProto) else value)
-
-
-def _split_constants(graph: onnx.GraphProto) -> tuple[dict[str, Tensor], list[onnx.NodeProto]]:
-    constants = {tensor.name: _tensor(tensor) for tensor in graph.initializer}
-    operations = []
-    for node in graph.node:
-        if node.op_type == "Constant":
-            constants[node.output[0]] = _tensor(_value(node.attribute[0]))
-        elif node.op_type in ("Identity", "Reshape", "Unsqueeze", "Transpose") and all(
-            name in constants for name in node.input
-        ):
-            # Exporters share and reshape weights with these.
-            attributes = {attribute.name: _value(attribute) for attribute in node.attribute}
-            constants[node.output[0]] = OPERATORS[node.op_type](attributes, *map(constants.get, node.input))
-        else:
-            operations.append(node)
-    return constants, operations
-
-
 def _absorb_bias(
     node: onnx.NodeProto,
     unbiased: dict[str, dict[str, Any]],
     constants: dict[str, Tensor],
     state: dict[str, Tensor],
 ) -> bool:
-    """MatMul followed by Add is one linear layer."""
+    """A layer with no bias and the Add of a constant for each of its outputs are one layer."""
     if node.op_type != "Add":
         return False
     for product, bias in (node.input, reversed(node.input)):
         record = unbiased.get(product)
-        if record and bias in constants and constants[bias].shape == (record["arguments"]["out_features"],):
+        if not record or bias not in constants:
+            continue
+        weight, shape = state[f"{record['layer']}.weight"], constants[bias].shape
+        wanted = (len(weight), *[1] * (weight.ndim - 2))
+        if shape == wanted or (shape == (1, *wanted) and record["op"] != "MatMul"):
             record["outputs"], record["arguments"]["bias"] = list(node.output), True
-            state[f"{record['layer']}.bias"] = constants[bias]
+            state[f"{record['layer']}.bias"] = constants[bias].flatten()
             return True
     return False
 
@@ -171,25 +146,26 @@ def _layer(op: str, attributes: Attributes, weights: list[Tensor], input_rank: i
             "out_channels": weight.shape[0],
             "kernel_size": list(weight.shape[2:]),
             "stride": attributes.get("strides", 1),
-            "padding": symmetric_padding(attributes),
+            "padding": attributes["pads"][:2],
             "dilation": attributes.get("dilations", 1),
             "groups": groups,
             "bias": len(weights) > 1,
         }
         return "Conv2d", arguments, dict(zip(("weight", "bias"), weights, strict=False))
-    if op in ("Gemm", "MatMul") and weight.ndim == 2 and not attributes.get("transA"):
+    same_for_all_rows = all(math.prod(bias.shape[:-1]) == 1 for bias in weights[1:])
+    if op in ("Gemm", "MatMul") and weight.ndim == 2 and same_for_all_rows and not attributes.get("transA"):
         weight = attributes.get("alpha", 1) * (weight if attributes.get("transB") else weight.T)
         state = {"weight": weight.contiguous()}
         if len(weights) > 1:
             state["bias"] = attributes.get("beta", 1) * weights[1].flatten().expand(len(weight))
         sizes = {"in_features": weight.shape[1], "out_features": len(weight), "bias": "bias" in state}
         return "Linear", sizes, state
-    if op == "BatchNormalization" and not attributes.get("training_mode"):
+    if op == "BatchNormalization" and input_rank <= 4 and not attributes.get("training_mode"):
         state = dict(zip(("weight", "bias", "running_mean", "running_var"), weights, strict=True))
         settings = {"num_features": len(weight), "eps": attributes.get("epsilon", 1e-5)}
         kind = "BatchNorm2d" if input_rank == 4 else "BatchNorm1d"
         return kind, settings, state | {"num_batches_tracked": torch.tensor(0)}
-    if op == "PRelu" and weight.ndim >= input_rank - 1 and weight.shape[1 - input_rank] == weight.numel():
+    if op == "PRelu" and weight.ndim >= input_rank - 1 > 0 and weight.shape[1 - input_rank] == weight.numel():
         # The writer needs the rank to give the slopes their shape again.
         attributes["rank"] = input_rank
         return "PReLU", {"num_parameters": weight.numel()}, {"weight": weight.flatten()}

@@ -1,0 +1,1 @@
+"""Edits that bring a foreign graph to our form: float32, channels first, one embedding, any batch."""
