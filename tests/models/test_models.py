@@ -22,7 +22,7 @@ from facekit.pruning.graph.surgery import cut
 from facekit.pruning.graph.trimming import without_row
 from facekit.pruning.probe import Probe
 from facekit.runtime.importing import import_model
-from facekit.runtime.onnx_shapes import free_shapes
+from facekit.runtime.onnx_shapes import free_batch_and_widths, free_picture_size
 
 
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-5), (True, 0.03)])
@@ -54,7 +54,7 @@ def run_onnx(model, images):
 def test_published_files_are_read_and_written_back(shared, name):
     model = onnx.load(shared / f"data/models/{name}.onnx")
     size = (112, 112) if "casia" in name else None
-    free_shapes(model, size)
+    free_batch_and_widths(model, size) if size else free_picture_size(model)
     images = torch.rand(1, 3, *(size or (96, 128)))
     arguments, state = read_graph(model, images.shape)
     module = OnnxGraph(**json.loads(json.dumps(arguments)))
@@ -126,6 +126,24 @@ def test_an_mxnet_style_file_is_imported_cut_and_exported(tmp_path):
     assert len(export(network).content) < 0.5 * len(model.content)
     with pytest.raises(FacekitError, match="differs from torch"):
         check_against_torch(model, network)
+
+
+def with_half_precision_weights(path):
+    model = onnx.load(path)
+    weights = model.graph.initializer[0]
+    model.graph.node.insert(0, helper.make_node("Cast", ["half"], [weights.name], to=onnx.TensorProto.FLOAT))
+    weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights).astype(np.float16), "half"))
+    del model.graph.input[1]
+    model.ir_version = 4
+    onnx.save(model, path)
+    return path
+
+
+def test_a_file_keeps_the_fingerprint_that_version_0_1_gave_its_galleries(tmp_path):
+    plain = import_model(mxnet_style(tmp_path / "old.onnx"), "arcface")
+    assert (plain.fingerprint, plain.card.lineage) == ("9a8bb3383d71da473762bfe5fe7b58a438485fde4687573ee342e56d727f469f", ())
+    edited = import_model(with_half_precision_weights(tmp_path / "old.onnx"), "arcface")
+    assert edited.card.lineage == ("990fbcefbe84245047b2a050d8164cf53a1cf9235cdb6ef86cb08acaff8bc10e",) and edited.fingerprint not in edited.card.lineage
 
 
 @pytest.mark.parametrize(("operator", "obstacles"), [("Atan", {}), ("LpNormalization", {"conv": "LpNormalization"})])

@@ -30,6 +30,9 @@ class Convention:
         mean, std = (x[::-1] if isinstance(x, tuple) else x for x in (self.mean, self.std))
         return replace(self, colour=self.colour[::-1], mean=mean, std=std)
 
+    def in_order(self, colour: str) -> "Convention":
+        return self if colour == self.colour else self.reversed()
+
     def apply(self, rgb: np.ndarray) -> np.ndarray:
         """From RGB of shape [batch, height, width, 3] to the model's input."""
         pixels = rgb[..., ::-1] if self.colour == "BGR" else rgb

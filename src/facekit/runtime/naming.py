@@ -1,5 +1,6 @@
 """From what a user calls a model to its file's content: a path, a zoo name or `hf:owner/repo`."""
 
+import contextlib
 import logging
 import os
 import re
@@ -29,12 +30,33 @@ def read_model(model: PathLike, refresh: bool = False) -> bytes:
     if not name.startswith("hf:"):
         entry = catalogue.find(name, refresh)
         # With this, a warm start imports neither the hub's client nor `onnx`.
-        return cached(("zoo", replace(entry, home=None)), lambda: _with_card(entry))
+        return cached(_key(entry), lambda: _with_card(entry))
     from facekit.zoo import hub
 
     if not (parts := re.fullmatch(r"hf:([\w.-]+/[\w.-]+)(?:@([\w./-]+))?", name)):
         raise FacekitError(f"{name}: write it as hf:owner/repo or hf:owner/repo@revision")
     return hub.read_file(parts[1], HUB_FILE, parts[2], refresh=refresh)
+
+
+def is_at_hand(model: PathLike) -> bool:
+    """True only if `read_model` needs no request. It makes none itself, so it does not look into the hub's cache."""
+    if is_path(model):
+        return True
+    if not (entry := catalogue.known_offline().get(os.fspath(model))):
+        return False
+    if catalogue.place_by_hand(entry).exists() or (entry.home is not None and not entry.repo):
+        return True
+
+    def absent() -> bytes:
+        raise LookupError
+
+    with contextlib.suppress(LookupError):
+        return bool(cached(_key(entry), absent))
+    return False
+
+
+def _key(entry: Entry) -> tuple[object, ...]:
+    return "zoo", replace(entry, home=None)
 
 
 def _with_card(entry: Entry) -> bytes:

@@ -12,23 +12,23 @@ from facekit.core.errors import first_line
 Runner = Callable[[np.ndarray], list[np.ndarray]]
 
 
-def load_graph(model: onnx.ModelProto, optimised_copy: Path | None = None, **settings: Any) -> Any:
-    """An ONNX Runtime session. With `optimised_copy`, it applies its basic optimisations and writes the result."""
+def load_graph(model: onnx.ModelProto, optimisation: str, threads: int = 1, copy: Path | str = "", **more: Any) -> Any:
+    """An ONNX Runtime session at that level of optimisation, which writes the optimised graph to `copy`."""
     import onnxruntime
 
-    options, levels = onnxruntime.SessionOptions(), onnxruntime.GraphOptimizationLevel
-    options.intra_op_num_threads, options.log_severity_level = 1, 4
-    options.graph_optimization_level = levels.ORT_ENABLE_BASIC if optimised_copy else levels.ORT_DISABLE_ALL
-    options.optimized_model_filepath = str(optimised_copy or "")
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, optimisation)
+    options.optimized_model_filepath = str(copy)
     try:
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], **settings)
+        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"], **more)
     except Exception as error:  # The runtime's exceptions share no base class.
         raise ValueError(first_line(error)) from error
 
 
-def runner(model: onnx.ModelProto) -> Runner:
+def runner(model: onnx.ModelProto, optimisation: str = "ORT_DISABLE_ALL", threads: int = 1) -> Runner:
     """A function from the graph's one input to its outputs. Both raise ValueError if the graph does not run."""
-    session = load_graph(model)
+    session = load_graph(model, optimisation, threads)
 
     def run(images: np.ndarray) -> list[np.ndarray]:
         try:

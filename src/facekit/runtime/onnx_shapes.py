@@ -179,17 +179,27 @@ def drop_other_inputs(model: onnx.ModelProto) -> None:
 
 
 def free_shapes(model: onnx.ModelProto, size: tuple[int, int] | None) -> None:
-    """Let a recogniser of `size` take any batch and any layer widths; a detector (`None`), any picture.
+    free_batch_and_widths(model, size) if size else free_picture_size(model)
+
+
+def free_batch_and_widths(model: onnx.ModelProto, size: tuple[int, int]) -> None:
+    """Let a recogniser of `size` take any batch and any layer widths, as far as its last reshape decides that.
 
     Galleries store a hash of what this makes of a published file, so its result must never change.
     """
     drop_other_inputs(model)
+    _reshapes_to_flattens(model, _declared_shapes(_inferred_at(model, (1, 3, *size)).graph))
     batch, _, height, width = image_input(model).type.tensor_type.shape.dim
-    if size is None:
-        batch.dim_value, height.dim_param, width.dim_param = 1, "height", "width"
-    else:
-        _reshapes_to_flattens(model, _declared_shapes(_inferred_at(model, (1, 3, *size)).graph))
-        batch.dim_param, (height.dim_value, width.dim_value) = "batch", size
+    batch.dim_param, (height.dim_value, width.dim_value) = "batch", size
+    forget_inner_shapes(model)
+    drop_unused(model.graph)
+
+
+def free_picture_size(model: onnx.ModelProto) -> None:
+    """Let a detector take one picture of any size."""
+    drop_other_inputs(model)
+    batch, _, height, width = image_input(model).type.tensor_type.shape.dim
+    batch.dim_value, height.dim_param, width.dim_param = 1, "height", "width"
     forget_inner_shapes(model)
     drop_unused(model.graph)
 

@@ -10,7 +10,7 @@ from facekit.core.errors import FacekitError, first_line
 from facekit.runtime.adapting.standard_form import adapt_detector, adapt_recogniser
 from facekit.runtime.conventions import implied_by_graph
 from facekit.runtime.onnx_file import fingerprint_of, with_card
-from facekit.runtime.onnx_shapes import free_shapes
+from facekit.runtime.onnx_shapes import free_batch_and_widths
 
 _DETECTOR = ModelCard("", DETECTION, input_size=None, alignment=None)
 PRESETS = {
@@ -21,7 +21,14 @@ PRESETS = {
 }
 _DETECTOR_OUTPUTS = {"yunet": 12, "scrfd": 9}
 # What ONNX's own tools raise for a graph that breaks its rules.
-_BAD_GRAPH = (ValueError, TypeError, LookupError, RuntimeError, onnx.checker.ValidationError)
+_BAD_GRAPH = (
+    ValueError,
+    TypeError,
+    LookupError,
+    RuntimeError,
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+)
 
 
 class Foreign:
@@ -42,7 +49,7 @@ class Foreign:
             else:
                 counts = f"{len(model.graph.output)} outputs, where a {preset} model has {_DETECTOR_OUTPUTS[preset]}"
                 raise ValueError(f"it has {counts}")
-        except (*_BAD_GRAPH, onnx.shape_inference.InferenceError) as error:
+        except _BAD_GRAPH as error:
             kind = "recogniser" if self.card.task == RECOGNITION else "detector"
             raise FacekitError(f"{source}: cannot be imported as a {kind}: {first_line(error)}") from error
 
@@ -52,13 +59,17 @@ class Foreign:
         if implied := implied_by_graph(self.model, size):
             self.card, self.scales_itself = replace(self.card, mean=implied.mean, std=implied.std), True
 
-    def content(self, **facts: Any) -> bytes:
-        """The imported file, with these fields in its card."""
+    def card_with(self, **facts: Any) -> ModelCard:
         try:
-            card = replace(self.card, **facts)
+            return replace(self.card, **facts)
         except ValueError as error:
             raise FacekitError(f"{self.source}: {error}") from error
-        return with_card(self.model, replace(card, lineage=(*card.lineage, *self._unadapted_fingerprint(card))))
+
+    def content(self, **facts: Any) -> bytes:
+        """The imported file, with these fields in its card."""
+        card = self.card_with(**facts)
+        lineage = dict.fromkeys([*card.lineage, *self._unadapted_fingerprint(card)])
+        return with_card(self.model, replace(card, lineage=tuple(lineage)))
 
     def _unadapted_fingerprint(self, card: ModelCard) -> list[str]:
         """Version 0.1 only freed a file's shapes, and its galleries know the model by the hash of that graph."""
@@ -67,7 +78,7 @@ class Foreign:
         unadapted = onnx.ModelProto()
         unadapted.CopyFrom(self._published)
         try:
-            free_shapes(unadapted, card.input_size)
-        except (*_BAD_GRAPH, onnx.shape_inference.InferenceError):
+            free_batch_and_widths(unadapted, card.crop_size)
+        except _BAD_GRAPH:
             return []
         return [] if unadapted.graph == self.model.graph else [fingerprint_of(unadapted, card).hex()]

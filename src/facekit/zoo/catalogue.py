@@ -5,7 +5,7 @@ import logging
 import os
 from pathlib import Path
 
-from facekit.core.cache import cached
+from facekit.core.cache import cache_folder, cached
 from facekit.core.card import DETECTION, RECOGNITION
 from facekit.core.errors import FacekitError
 from facekit.core.files import read_bytes
@@ -29,6 +29,16 @@ def built_in() -> dict[str, Entry]:
 def entries(refresh: bool = False) -> dict[str, Entry]:
     """A team's catalogue adds names, and cannot change what ours mean."""
     return built_in() | {name: entry for name, entry in _team(refresh).items() if name not in built_in()}
+
+
+def known_offline() -> dict[str, Entry]:
+    """Those that can be listed with no request."""
+    return built_in() if is_url(os.environ.get("FACEKIT_ZOO", "")) else entries()
+
+
+def place_by_hand(entry: Entry) -> Path:
+    """Where a user with no connection can put the published file."""
+    return cache_folder() / "zoo" / f"{entry.name}.onnx"
 
 
 def find(name: str, refresh: bool = False) -> Entry:

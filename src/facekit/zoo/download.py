@@ -4,17 +4,16 @@ import hashlib
 from pathlib import Path
 from urllib.parse import quote
 
-from facekit.core.cache import cache_folder
 from facekit.core.card import MAX_MODEL_BYTES
 from facekit.core.errors import FacekitError
 from facekit.core.files import read_bytes
 from facekit.zoo import hub
-from facekit.zoo.catalogue import is_url
+from facekit.zoo.catalogue import is_url, place_by_hand
 from facekit.zoo.entry import Entry
 
 
 def download(entry: Entry) -> bytes:
-    by_hand = cache_folder() / "zoo" / f"{entry.name}.onnx"
+    by_hand = place_by_hand(entry)
     if by_hand.exists():
         return _checked(read_bytes(by_hand, MAX_MODEL_BYTES), entry, by_hand)
     if not entry.repo and not is_url(entry.home or ""):

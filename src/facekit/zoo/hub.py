@@ -1,6 +1,7 @@
 """Every request that facekit makes itself. The hub's client brings the cache, proxy, mirror and offline settings."""
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,9 +10,12 @@ from pathlib import Path
 import huggingface_hub
 from huggingface_hub.errors import HfHubHTTPError, OfflineModeIsEnabled
 
+from facekit.core.cache import cached
 from facekit.core.card import MAX_MODEL_BYTES
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.files import read_bytes
+
+log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 15
 
@@ -46,20 +50,43 @@ def read_file(repo: str, file: str, revision: str | None, sha256: str | None = N
             if (found.size or 0) > MAX_MODEL_BYTES:
                 raise ValueError(f"it is over the limit of {MAX_MODEL_BYTES:,} bytes")
             path = huggingface_hub.hf_hub_download(repo, file, revision=revision)
-        content, blob = read_bytes(path, MAX_MODEL_BYTES), Path(path).resolve()
-        if not _matches(content, sha256 or blob.name):
+        content = read_bytes(path, MAX_MODEL_BYTES)
+        if not _matches(content, sha256 or _published_hash(repo, file, Path(path))):
             # The client would hand out the same bytes for ever.
-            Path(path).unlink(missing_ok=True)
-            blob.unlink(missing_ok=True)
+            for link in _chain(Path(path)):
+                link.unlink(missing_ok=True)
             raise ValueError("what came does not have the right hash, and was deleted")
         return content
 
 
+def _chain(path: Path) -> list[Path]:
+    """A snapshot's file links to a blob, which after a Xet download links to a store that all repositories share."""
+    return [path, *_chain(path.parent / path.readlink())] if path.is_symlink() else [path]
+
+
+def _published_hash(repo: str, file: str, path: Path) -> str:
+    """The file's ETag, which is the name of its blob. In the shared store it has a Xet hash, of another kind."""
+    if path.is_symlink():
+        return path.readlink().name
+    # Without symlinks the client keeps no hash, so we ask once for that of the snapshot's commit.
+    url = url_of(repo, file, path.parents[file.count("/")].name)
+
+    def ask() -> bytes:
+        return (huggingface_hub.get_hf_file_metadata(url, timeout=TIMEOUT_SECONDS).etag or "").encode()
+
+    try:
+        return cached(("hash", url), ask).decode()
+    except OfflineModeIsEnabled:
+        log.warning("%s: its hash cannot be checked while HF_HUB_OFFLINE is set", path)
+        return ""
+
+
 def _matches(content: bytes, digest: str) -> bool:
-    """The hub names a large file by its SHA-256, and a small one as git does."""
-    if re.fullmatch(r"[0-9a-f]{40}", digest):
-        return hashlib.sha1(b"blob %d\0" % len(content) + content).hexdigest() == digest
-    return not re.fullmatch(r"[0-9a-f]{64}", digest) or hashlib.sha256(content).hexdigest() == digest
+    """The hub knows a large file by its SHA-256, and a small one as git does, by either of git's hashes."""
+    if not re.fullmatch(r"[0-9a-f]{40}|[0-9a-f]{64}", digest):
+        return True  # A mirror's own ETag says nothing about the content.
+    function = hashlib.sha1 if len(digest) == 40 else hashlib.sha256
+    return any(function(head + content).hexdigest() == digest for head in (b"", b"blob %d\0" % len(content)))
 
 
 def read_url(url: str, limit: int) -> bytes:

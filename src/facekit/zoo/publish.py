@@ -8,10 +8,12 @@ from filelock import FileLock
 
 from facekit.core.card import DETECTION, ModelCard
 from facekit.core.errors import FacekitError
-from facekit.core.files import check_writable, read_bytes, write_bytes
+from facekit.core.files import FileKind, check_output, check_writable, read_bytes, write_bytes
 from facekit.zoo import hub
 from facekit.zoo.catalogue import built_in, is_url
 from facekit.zoo.entry import CATALOGUE_FILE, HUB_FILE, MAX_BYTES, NAME, Entry, format_catalogue, parse_catalogue
+
+MODEL_PAGE = FileKind("a page from `facekit zoo push`", rb"---\nlibrary_name: facekit\n")
 
 
 def push(content: bytes, card: ModelCard, target: str, name: str, public: bool, replace: bool) -> str:
@@ -25,6 +27,7 @@ def push(content: bytes, card: ModelCard, target: str, name: str, public: bool, 
         raise FacekitError(f"{name!r} cannot name a model: give --name of letters, digits, - and _ that the zoo lacks")
     index, digest = Path(target, CATALOGUE_FILE), hashlib.sha256(content).hexdigest()
     check_writable(index)
+    check_output(Path(target, name, "README.md"), MODEL_PAGE)
     with FileLock(index.with_suffix(".lock")):
         entries = parse_catalogue(read_bytes(index, MAX_BYTES), index) if index.exists() else {}
         if name in entries and entries[name].sha256 != digest and not replace:
@@ -49,7 +52,7 @@ def model_page(card: ModelCard, name: str) -> bytes:
         "Licence": card.licence,
         "Training data": card.training_data,
         "Made from": card.parent,
-        "Input": "{} x {}, aligned on five points".format(*card.input_size) if card.input_size else "any size",
+        "Input": "any size" if card.task == DETECTION else "{} x {}, aligned on five points".format(*card.crop_size),
         "Weights": "int8" if card.quantised else "float32",
     }
     if stored := card.calibration:

@@ -11,7 +11,13 @@ from facekit.runtime.adapting.batches import free_batch
 from facekit.runtime.adapting.floats import to_floats
 from facekit.runtime.adapting.structure import cancel_transposes, keep_embedding, sort_nodes, take_channels_first
 from facekit.runtime.onnx_run import runner
-from facekit.runtime.onnx_shapes import dimensions, drop_other_inputs, free_shapes, image_input
+from facekit.runtime.onnx_shapes import (
+    dimensions,
+    drop_other_inputs,
+    free_batch_and_widths,
+    free_picture_size,
+    image_input,
+)
 
 DEFAULT_SIDE = 112
 # The largest difference between two forms of a graph, as a share of the largest output.
@@ -20,7 +26,7 @@ TOLERANCE = 1e-3
 
 def adapt_detector(model: onnx.ModelProto) -> None:
     _adapt_input(model)
-    free_shapes(model, None)
+    free_picture_size(model)
     runner(model)(np.zeros((1, 3, 96, 128), np.float32))
 
 
@@ -31,7 +37,7 @@ def adapt_recogniser(model: onnx.ModelProto, embedding: str | None) -> tuple[int
     size = (height or DEFAULT_SIDE, width or DEFAULT_SIDE)
     shape = (batch or 1, 3, *size)
     keep_embedding(model, shape, embedding)
-    free_shapes(model, size)
+    free_batch_and_widths(model, size)
     images = np.random.default_rng(0).random((max(batch, 2), *shape[1:]), np.float32)
     run = runner(model)
     chunks = np.split(images, len(images) // shape[0])

@@ -48,7 +48,7 @@ def cancel_transposes(model: onnx.ModelProto) -> None:
     """By ONNX Runtime's basic optimisations, which move transposes through a graph and add only standard operators."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "optimised.onnx")
-        load_graph(model, optimised_copy=path, disabled_optimizers=_UNWANTED_OPTIMISERS)
+        load_graph(model, "ORT_ENABLE_BASIC", copy=path, disabled_optimizers=_UNWANTED_OPTIMISERS)
         model.graph.CopyFrom(onnx.load(path).graph)
     del model.graph.value_info[:]
 
