@@ -131,7 +131,7 @@ def test_an_mxnet_style_file_is_imported_cut_and_exported(tmp_path):
 def with_half_precision_weights(path):
     model = onnx.load(path)
     weights = model.graph.initializer[0]
-    model.graph.node.insert(0, helper.make_node("Cast", ["half"], [weights.name], to=onnx.TensorProto.FLOAT))
+    model.graph.node.insert(2, helper.make_node("Cast", ["half"], [weights.name], to=onnx.TensorProto.FLOAT))
     weights.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weights).astype(np.float16), "half"))
     del model.graph.input[1]
     model.ir_version = 4
@@ -141,9 +141,15 @@ def with_half_precision_weights(path):
 
 def test_a_file_keeps_the_fingerprint_that_version_0_1_gave_its_galleries(tmp_path):
     plain = import_model(mxnet_style(tmp_path / "old.onnx"), "arcface")
-    assert (plain.fingerprint, plain.card.lineage) == ("9a8bb3383d71da473762bfe5fe7b58a438485fde4687573ee342e56d727f469f", ())
+    assert (plain.fingerprint, plain.card.lineage) == (
+        "9a8bb3383d71da473762bfe5fe7b58a438485fde4687573ee342e56d727f469f",
+        (),
+    )
     edited = import_model(with_half_precision_weights(tmp_path / "old.onnx"), "arcface")
-    assert edited.card.lineage == ("990fbcefbe84245047b2a050d8164cf53a1cf9235cdb6ef86cb08acaff8bc10e",) and edited.fingerprint not in edited.card.lineage
+    assert (
+        edited.card.lineage == ("d39956d5a0ed562baf28d08fecfee3d2f5e02887bd30d2e7a899671e18b59b40",)
+        and edited.fingerprint not in edited.card.lineage
+    )
 
 
 @pytest.mark.parametrize(("operator", "obstacles"), [("Atan", {}), ("LpNormalization", {"conv": "LpNormalization"})])

@@ -185,7 +185,7 @@ def test_each_form_of_a_model_gives_the_plain_file_s_embeddings(form, plain, cro
     assert count_macs(model.parse(), (1, 3, 112, 112)) == pytest.approx(189e6, rel=0.01)
     if form in PRUNED:
         small, groups = halved(model)
-        assert groups == GROUPS and len(small.content) < 0.4 * len(model.content)
+        assert groups == 20 and len(small.content) < 0.4 * len(model.content)
         assert runner(small.parse())(SIGNED.apply(crops))[0].shape == (3, 128)
 
 
@@ -208,7 +208,7 @@ def test_a_rounding_that_stands_for_a_relu_stays_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "fingerprint"), [("mobilefacenet_casia", "FP_MBF"), ("edgeface_xxs", "FP_EDGE")]
+    ("name", "fingerprint"), [("mobilefacenet_casia", "92bc4b27090f1ccf"), ("edgeface_xxs", "a797a3e1754a5566")]
 )
 def test_published_files_keep_the_fingerprints_of_version_0_1(shared, name, fingerprint):
     assert import_model(shared / f"data/models/{name}.onnx", "arcface").fingerprint.startswith(fingerprint)
@@ -281,7 +281,7 @@ class Attend(nn.Module):
         self.token, self.attention = nn.Parameter(torch.randn(1, 1, 8)), nn.MultiheadAttention(8, 2)
 
     def forward(self, x):
-        tokens = torch.cat([self.token.expand(len(x), 1, 8), x.flatten(2).mT], 1).transpose(0, 1)
+        tokens = torch.cat([self.token.expand(len(x), 1, 8), x.flatten(2).transpose(1, 2)], 1).transpose(0, 1)
         return self.attention(tokens, tokens, tokens)[0][1:].permute(1, 2, 0).reshape(x.shape)
 
 

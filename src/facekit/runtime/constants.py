@@ -15,6 +15,8 @@ def evaluate_node(node: onnx.NodeProto, feeds: dict[str, np.ndarray], opset: int
     """A node's outputs, by ONNX's own reference code."""
     from onnx.reference import ReferenceEvaluator
 
+    if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+        opset = max(opset, 19)  # The reference code starts there, and the versions before are special cases of it.
     sources, results = [
         [helper.make_empty_tensor_value_info(name) for name in names if name] for names in (feeds, node.output)
     ]
