@@ -19,7 +19,7 @@ from facekit.evaluation.latency import measure_costs
 from facekit.runtime.engine import Compute
 from facekit.runtime.importing import import_model
 from facekit.runtime.model_file import ModelFile
-from facekit.runtime.tuning import median_milliseconds
+from facekit.runtime.timing import median_milliseconds
 
 INSIGHTFACE_VERIFY = """
 import sys, pathlib, numpy as np, inference_peers

@@ -15,7 +15,7 @@ from facekit.evaluation.latency import measure_costs
 from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.verification import evaluate
 from facekit.runtime.engine import Compute
-from facekit.runtime.tuning import median_milliseconds
+from facekit.runtime.timing import median_milliseconds
 
 DATA = Path(__file__).parents[2] / "shared/data"
 

@@ -18,7 +18,7 @@ from facekit.evaluation import latency
 from facekit.evaluation.protocols import from_people
 from facekit.evaluation.verification import evaluate
 from facekit.runtime.importing import import_model
-from facekit.runtime.tuning import median_milliseconds
+from facekit.runtime.timing import median_milliseconds
 
 SHARED = Path(__file__).parents[2] / "shared"
 CONNECTIONS = []

@@ -24,7 +24,7 @@ from facekit.models.onnx_graph.reader import read_graph
 from facekit.pruning.graph.surgery import match_shapes
 from facekit.pruning.probe import evaluating
 from facekit.runtime.model_file import ModelFile
-from facekit.runtime.tuning import sample_pixels
+from facekit.runtime.samples import sample_pixels
 
 FORMAT_VERSION = 1
 RECORD_KEY = "facekit"

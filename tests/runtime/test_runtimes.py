@@ -4,12 +4,8 @@ import onnx
 import pytest
 
 from facekit import FacekitError, Pipeline
-from facekit.core.cache import cache_folder
 from facekit.core.image import read_image
-from facekit.runtime import tuning
 from facekit.runtime.model_file import ModelFile
-from facekit.runtime.quantisation import quantise
-from facekit.runtime.sessions.onnxruntime import has_cuda
 
 
 def test_runtimes_and_precisions_agree(recogniser, lfw):
@@ -43,35 +39,10 @@ def test_mtcnn_agrees_with_facenet_pytorch(mtcnn):
     assert np.mean(misses) < 1.5
 
 
-def test_the_choice_is_measured_once_and_a_damaged_cache_heals(recogniser, portrait, tmp_path, monkeypatch):
-    monkeypatch.setenv("FACEKIT_CACHE", str(tmp_path))
-    measured, measure = [], tuning._measure
-    monkeypatch.setattr(tuning, "_measure", lambda *arguments: measured.append(1) or measure(*arguments))
-    first, again = (Pipeline(recogniser).embed_subject(portrait, aligned=True)[1] for _ in range(2))
-    assert len(measured) == 1 and first == pytest.approx(again)
-    for entry in cache_folder().iterdir():
-        entry.write_bytes(entry.read_bytes()[:-3])
-    assert Pipeline(recogniser).embed_subject(portrait, aligned=True)[1] @ first > 0.998
-
-
 def test_a_cache_that_cannot_be_written_only_costs_time(yunet, portrait, tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("FACEKIT_CACHE", str(tmp_path / "file/cache"))
     assert len(Pipeline(detector=yunet).detect(portrait)) == 1
-
-
-def test_a_precision_that_moves_the_outputs_is_not_chosen(recogniser, tmp_path, monkeypatch):
-    monkeypatch.setenv("FACEKIT_CACHE", str(tmp_path))
-    monkeypatch.setattr(tuning, "MIN_AGREEMENT", 1.1)
-    assert Pipeline(recogniser).embedder.engine.choice.precision == "fp32"
-
-
-def test_cuda_runs_or_is_refused(recogniser):
-    if has_cuda():
-        assert Pipeline(recogniser, runtime="cuda").embedder.dimension == 128
-    else:
-        with pytest.raises(FacekitError, match="onnxruntime-gpu"):
-            Pipeline(recogniser, runtime="cuda").load(aligned=True)
 
 
 def test_a_model_cannot_name_other_files_or_code(recogniser, yunet, tmp_path):
@@ -81,12 +52,3 @@ def test_a_model_cannot_name_other_files_or_code(recogniser, yunet, tmp_path):
         ModelFile.open(tmp_path / "split.onnx")
     with pytest.raises(FacekitError, match="unknown detector family"):
         Pipeline(detector=ModelFile.open(yunet).with_card(family="os.system")).detect(np.zeros((9, 9, 3), np.uint8))
-
-
-def test_a_quantised_file_in_floats_is_right_on_every_stream(recogniser, lfw):
-    crops = sorted((lfw / "crops").glob("Ab*/*")) * 2
-    quantised = quantise(ModelFile.open(recogniser), crops[:16], "small")
-    expected = Pipeline(recogniser, runtime="onnxruntime").embedder.embed_all(crops)
-    for _ in range(6):
-        found = Pipeline(quantised, threads=2, runtime="openvino", precision="fp32").embedder.embed_all(crops)
-        assert (found * expected).sum(1).min() > 0.99

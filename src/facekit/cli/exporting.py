@@ -1,5 +1,6 @@
 """export. Only a checkpoint needs torch."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -10,41 +11,57 @@ from facekit.cli.options import (
     runs,
 )
 from facekit.cli.shared import pipeline_of, show, written
-from facekit.core.card import RECOGNITION
-from facekit.core.errors import FacekitError
-from facekit.core.files import check_model_target
+from facekit.core.errors import FacekitError, check_share
+from facekit.core.files import MODEL, check_output
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.naming import is_path
+from facekit.runtime.targets import TARGETS
 
 
 def export_options(parser: ArgumentParser) -> None:
     runs(parser, export, add_detector, add_aligned, add_json)
-    parser.add_argument("source", metavar="CHECKPOINT", help="a checkpoint, `mtcnn` or, with --int8, a model")
+    parser.add_argument("source", metavar="MODEL", help="a checkpoint, an ONNX model, a zoo name or `mtcnn`")
     parser.add_argument("--out", required=True, metavar="FILE.onnx")
+    parser.add_argument(
+        "--for",
+        dest="target",
+        choices=TARGETS,
+        help="rewrite the graph into the form that this runtime runs fastest with its default settings",
+    )
     parser.add_argument("--int8", action="store_true", help="quantise, using --images")
     parser.add_argument("--images", metavar="DIR", help="faces to measure ranges, agreement and a threshold on")
-    parser.add_argument("--min-agreement", type=float, default=0.98, metavar="COSINE", help="to the float model (0.98)")
+    parser.add_argument(
+        "--min-agreement",
+        type=float,
+        default=0.99,
+        metavar="COSINE",
+        help="to the float model (0.99); a higher one keeps more layers in floats",
+    )
 
 
 def export(options: Namespace) -> None:
-    check_model_target(options.out, options.source)
+    detector = options.detector or os.environ.get("FACEKIT_DETECTOR")
+    check_output(options.out, MODEL, options.source, detector if options.int8 else None)
     if options.int8 != bool(options.images):
         raise FacekitError("--int8 and --images DIR go together")
+    check_share("--min-agreement", options.min_agreement)
+    pipeline = pipeline_of(options)
     model = _exported(options.source, Path(options.out).stem, options.int8)
-    if options.int8 and model.card.task != RECOGNITION:
-        raise FacekitError(f"{options.source}: is a detector; only recognisers are quantised")
     if options.int8:
         from facekit.jobs import quantise
 
-        comparison = quantise.run(
-            model,
-            options.images,
-            options.out,
-            pipeline_of(options),
-            options.aligned or None,
-            options.min_agreement,
+        aligned = options.aligned or None
+        result = quantise.run(
+            model, options.images, options.out, pipeline, aligned, options.min_agreement, options.target
         )
-        show(options, comparison.to_json(), comparison)
+        show(options, result.to_json(), result)
+    elif options.target:
+        from facekit.runtime.optimising import optimise
+
+        optimised = optimise(model, options.target, options.threads)
+        optimised.model.save(options.out)
+        text = f"{optimised}\n{written(optimised.model, options.out)}"
+        show(options, {"out": options.out, **optimised.to_json()}, text)
     else:
         model.save(options.out)
         show(options, {"out": options.out}, written(model, options.out))

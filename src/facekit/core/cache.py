@@ -14,7 +14,7 @@ from facekit.core.errors import FacekitError
 from facekit.core.files import write_bytes
 
 # Raise this when what is cached changes meaning.
-LAYOUT = "2"
+LAYOUT = "3"
 
 
 def cache_folder() -> Path:
@@ -47,5 +47,6 @@ def cpu_name() -> str:
 
 
 def cpu_identity() -> str:
-    """Virtual machines give one name to CPUs of several generations."""
-    return f"{cpu_name()} {_cpu_facts().get('flags', '')}"
+    """Virtual machines give one name to several generations of CPU, and OpenVINO can be told to use less of one."""
+    limits = [os.environ.get(f"{prefix}_MAX_CPU_ISA") for prefix in ("ONEDNN", "DNNL")]
+    return f"{cpu_name()} {_cpu_facts().get('flags', '')} {limits}"

@@ -16,7 +16,7 @@ class Once(Generic[Item, Result]):
     def __init__(self, make: Callable[[Item], Result]) -> None:
         self._make = make
         self._values: dict[Item, Result] = {}
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[object, ...]:
         # Loaded models do not travel between processes; the other side makes its own.

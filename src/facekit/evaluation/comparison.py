@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -63,7 +63,8 @@ class Comparison:
 def speed_note(before: dict[str, Any], after: dict[str, Any]) -> str:
     return (
         f"{after['model']} has {after['macs'] / before['macs']:.0%} of the MACs and runs "
-        f"{before['latency_ms'] / after['latency_ms']:.2f}x as fast on {after['cpu']}."
+        f"{before['latency_ms'] / after['latency_ms']:.2f}x as fast on {after['cpu']}, each in its fastest form "
+        f"({after['runtime']} {after['precision']} against {before['runtime']} {before['precision']})."
     )
 
 
@@ -117,9 +118,9 @@ def calibrate_child(parent: ModelFile, child: ModelFile, unseen: Unseen, compute
         )
     if inherited is None:
         return child.with_card(calibration=None)
-    return child.with_card(
-        calibration=_from_parent(inherited, *(Embedder(x, compute).embed_all(unseen) for x in (parent, child)))
-    )
+    # int8 is a property of the child's file.
+    embedders = Embedder(parent, replace(compute, precision=None)), Embedder(child, compute)
+    return child.with_card(calibration=_from_parent(inherited, *(x.embed_all(unseen) for x in embedders)))
 
 
 def _from_parent(inherited: Calibration, parent: np.ndarray, child: np.ndarray) -> Calibration | None:

@@ -8,8 +8,12 @@ from facekit.core.cache import cpu_name
 from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.onnx_shapes import count_macs, count_parameters
-from facekit.runtime.sessions.base import Choice, open_session
-from facekit.runtime.tuning import choose, median_milliseconds, sample_pixels
+from facekit.runtime.preprocessing import plain_graph
+from facekit.runtime.samples import sample_pixels
+from facekit.runtime.sessions.base import Choice
+from facekit.runtime.sessions.table import open_session
+from facekit.runtime.timing import median_milliseconds
+from facekit.runtime.tuning import choose
 
 
 @dataclass(frozen=True)
@@ -41,7 +45,7 @@ def measure_costs(models: Sequence[ModelFile], compute: Compute, seconds: float 
     for model, choice, latency in zip(
         models, choices, time_models(models, choices, compute.threads, seconds), strict=True
     ):
-        graph = model.parse()
+        graph = plain_graph(model)
         macs = count_macs(graph, (1, 3, *sample_pixels(model.card).shape[1:3]))
         size = len(model.content)
         costs.append(

@@ -3,13 +3,9 @@
 import json
 import math
 import re
-import tempfile
-from collections import defaultdict
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Self
 
-import numpy as np
 import onnx
 
 from facekit.core.cache import cpu_name
@@ -17,13 +13,14 @@ from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike, read_bytes, write_bytes
 from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelFile
-from facekit.runtime.onnx_shapes import layer_name
-from facekit.runtime.sessions.base import Choice
-from facekit.runtime.tuning import choose, sample_pixels
+from facekit.runtime.onnx_shapes import WEIGHTED, layer_name
+from facekit.runtime.preprocessing import plain_graph
+from facekit.runtime.samples import sample_pixels
+from facekit.runtime.sessions.table import open_session
+from facekit.runtime.tuning import choose
 
 FORMAT_VERSION = 1
 MAX_BYTES = 16 << 20
-RUNS = 40
 
 
 @dataclass(frozen=True)
@@ -53,65 +50,48 @@ class Profile:
 
 
 def measure_profile(model: ModelFile, compute: Compute) -> Profile:
+    """The time of the form that runs here, rewritten or in int8, under the names of the ordinary layers."""
     choice = choose(model, compute.threads, compute.runtime, compute.precision)
-    graph, names = model.parse(), {}
-    # Runtimes rename what they fuse, but keep a part of one of the names. These can be found again.
-    for index, node in enumerate(graph.graph.node):
-        if node.op_type in ("Conv", "Gemm", "MatMul"):
-            names[f"<{index}>"] = layer_name(node)
-        node.name = f"<{index}>"
-    owners = _rename_values(graph.graph, names)
-    marked = ModelFile.in_memory(graph, model.card)
-    run = _openvino_times if choice.runtime == "openvino" else _onnxruntime_times
-    layers, other = dict.fromkeys(names.values(), 0.0), 0.0
-    for name, times in run(marked, choice, compute.threads).items():
-        mark = re.search(r"<\d+>", name)
-        if mark and mark[0] in owners:
-            layers[owners[mark[0]]] += float(np.median(times))
+    names = [layer_name(node) for node in plain_graph(model).graph.node if node.op_type in WEIGHTED]
+    graph = plain_graph(model, choice.precision == "int8")
+    _mark(graph.graph)
+    marks = dict(zip((node.name for node in graph.graph.node if node.op_type in WEIGHTED), names, strict=True))
+    owners = _owners(graph.graph, marks)
+    session = open_session(ModelFile.in_memory(graph, model.card), choice, compute.threads)
+    layers, other = dict.fromkeys(names, 0.0), 0.0
+    for step, time in session.node_times(sample_pixels(model.card)).items():
+        found = [mark for mark in re.findall(r"<\d+>", step) if mark in owners]
+        if found:
+            layers[owners[next((mark for mark in found if mark in marks), found[0])]] += time
         else:
-            other += float(np.median(times))
+            other += time
+    # A few layers take no time of their own: they are constant, or fused into a neighbour.
+    if 2 * sum(time == 0 for time in layers.values()) > len(layers):
+        raise FacekitError(f"{model.source}: {choice} gives no time for most of its layers; try another --runtime")
     return Profile(model.card.name, f"{cpu_name()}, {choice}, {compute.threads} threads", layers, other)
 
 
-def _rename_values(graph: onnx.GraphProto, layers: dict[str, str]) -> dict[str, str]:
-    """Name each value after its node. Returns the layer that each node belongs to: the last one before it."""
+def _mark(graph: onnx.GraphProto) -> None:
+    """Put each node's number in its name and its outputs'. Rewrites and runtimes rename, but keep a part of these."""
+    for index, node in enumerate(graph.node):
+        node.name = f"<{index}>"
     renamed = {value: f"{node.name}{value}" for node in graph.node for value in node.output if value}
-    owners: dict[str, str] = {}
     for node in graph.node:
         node.input[:] = [renamed.get(value, value) for value in node.input]
         node.output[:] = [renamed.get(value, value) for value in node.output]
-        if node.name in layers or owners:
-            owners[node.name] = layers.get(node.name) or next(reversed(owners.values()))
     for output in graph.output:
         output.name = renamed[output.name]
+
+
+def _owners(graph: onnx.GraphProto, layers: dict[str, str]) -> dict[str, str]:
+    """The layer that each node belongs to: the last one that its inputs came through, or else the one it feeds."""
+    makers = {value: index for index, node in enumerate(graph.node) for value in node.output if value}
+    sources = [[f"<{i}>" for i in sorted(makers[x] for x in node.input if x in makers)] for node in graph.node]
+    owners = dict(layers)
+    for node, before in zip(graph.node, sources, strict=True):
+        if owned := [mark for mark in before if mark in owners]:
+            owners.setdefault(node.name, owners[owned[-1]])
+    for node, before in zip(reversed(graph.node), reversed(sources), strict=True):
+        if node.name in owners:
+            owners.update({mark: owners[node.name] for mark in before if mark not in owners})
     return owners
-
-
-def _openvino_times(model: ModelFile, choice: Choice, threads: int) -> dict[str, list[float]]:
-    from facekit.runtime.sessions.openvino import OpenVinoSession, core
-
-    session, pixels = (
-        OpenVinoSession(model, choice.precision, threads, shared=False),
-        sample_pixels(model.card),
-    )
-    settings = session.settings() | {"PERF_COUNT": True}
-    request = core().compile_model(session.read(pixels.shape[1:3]), "CPU", settings).create_infer_request()
-    # Its counters hold the mean over all runs, the slow first one included.
-    for _ in range(5 * RUNS):
-        request.infer(pixels)
-    return {entry.node_name: [entry.real_time.total_seconds() * 1000] for entry in request.profiling_info}
-
-
-def _onnxruntime_times(model: ModelFile, choice: Choice, threads: int) -> dict[str, list[float]]:
-    from facekit.runtime.sessions.onnxruntime import load
-
-    pixels, times = sample_pixels(model.card), defaultdict(list)
-    with tempfile.TemporaryDirectory() as folder:
-        settings = {"enable_profiling": True, "profile_file_prefix": str(Path(folder, "trace"))}
-        session = load(model.runnable(choice.precision), threads, choice.runtime == "cuda", **settings)
-        for _ in range(RUNS):
-            session.run(None, {session.get_inputs()[0].name: pixels})
-        for event in json.loads(Path(session.end_profiling()).read_bytes()):
-            if event["name"].endswith("_kernel_time"):
-                times[event["name"]].append(event["dur"] / 1000)
-    return times

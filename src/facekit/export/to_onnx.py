@@ -15,7 +15,7 @@ from facekit.pruning.probe import unit_embedding
 from facekit.runtime.engine import Compute, Engine
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.onnx_shapes import free_shapes
-from facekit.runtime.tuning import sample_pixels
+from facekit.runtime.samples import sample_pixels
 
 MIN_COSINE = 0.9999
 

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+# The least agreement between two forms that differ only by float rounding.
+EXACT = 0.9999
+
 
 def agreement(expected: Sequence[np.ndarray], found: Sequence[np.ndarray]) -> float:
     """The agreement of the output that agrees least, on the picture where it agrees least. 1 is exact.

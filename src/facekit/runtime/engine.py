@@ -9,7 +9,8 @@ import numpy as np
 from facekit.core.errors import check_at_least, check_choice
 from facekit.core.parallel import Once, usable_cores
 from facekit.runtime.model_file import ModelFile
-from facekit.runtime.sessions.base import PRECISIONS, RUNTIMES, Choice, Session, open_session
+from facekit.runtime.sessions.base import PRECISIONS, Choice, Session
+from facekit.runtime.sessions.table import RUNTIMES, open_session
 from facekit.runtime.tuning import choose
 
 

@@ -49,8 +49,8 @@ class ModelFile:
     def save(self, path: PathLike) -> None:
         write_bytes(path, self.content)
 
-    def derived(self, key: tuple[object, ...], make: Callable[[], bytes]) -> bytes:
-        return cached((self._digest, *key), make) if self.cacheable else make()
+    def derived(self, key: tuple[object, ...], make: Callable[[], bytes], refresh: bool = False) -> bytes:
+        return cached((self._digest, *key), make, refresh) if self.cacheable else make()
 
     def parse(self) -> "onnx.ModelProto":
         from facekit.runtime.onnx_file import parse_onnx
@@ -93,16 +93,6 @@ class ModelFile:
             return with_card(part, replace(self.card, input_size=size))
 
         return ModelFile(self.derived(("part", name), extract), self.source, self.cacheable)
-
-    def runnable(self, precision: str) -> bytes:
-        """The graph with its preprocessing in front."""
-
-        def build() -> bytes:
-            from facekit.runtime.preprocessing import prepare_graph
-
-            return prepare_graph(self.parse(), self.card, precision, self.source).SerializeToString()
-
-        return self.derived(("runnable", precision == "int8"), build)
 
 
 ModelSource = PathLike | ModelFile

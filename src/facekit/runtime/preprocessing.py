@@ -1,5 +1,6 @@
-"""Edits that make a stored graph take raw pixels."""
+"""From a stored graph to the one that a session runs."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -8,47 +9,47 @@ from onnx import helper, numpy_helper
 
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError
-from facekit.runtime.onnx_shapes import drop_unused, image_input
+from facekit.runtime.int8.floats import back_to_floats
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.onnx_shapes import image_input
+from facekit.runtime.rewrites.table import apply_rewrites, undo_rewrites
 
 
-def prepare_graph(model: onnx.ModelProto, card: ModelCard, precision: str, source: str) -> onnx.ModelProto:
+def plain_graph(model: ModelFile, int8: bool = False) -> onnx.ModelProto:
+    """The model's ordinary layers, whichever runtime it was exported for. In floats, unless `int8`."""
+    graph = model.parse()
+    if model.card.quantised and not int8:
+        back_to_floats(graph)
+    undo_rewrites(graph)
+    return graph
+
+
+def prepare_graph(model: ModelFile, int8: bool, rewrites: Collection[str]) -> onnx.ModelProto:
+    graph = plain_graph(model, int8)
     try:
-        image = image_input(model)
+        apply_rewrites(graph, rewrites)
+        _take_pixels(graph, model.card)
     except ValueError as error:
-        raise FacekitError(f"{source}: {error}") from error
-    graph = model.graph
-    if card.quantised and precision != "int8":
-        _back_to_floats(graph)
-    steps: list[tuple[str, float | None, dict[str, Any]]] = [
+        raise FacekitError(f"{model.source}: {error}") from error
+    return graph
+
+
+def _take_pixels(model: onnx.ModelProto, card: ModelCard) -> None:
+    image, graph = image_input(model), model.graph
+    mean, std = card.scaling
+    steps: list[tuple[str, np.ndarray | None, dict[str, Any]]] = [
         ("Cast", None, {"to": onnx.TensorProto.FLOAT}),
         ("Transpose", None, {"perm": [0, 3, 1, 2]}),
     ]
-    steps += [("Sub", card.mean, {})] if card.mean else []
-    steps += [("Mul", 1 / card.std, {})] if card.std != 1 else []
+    steps += [("Sub", mean, {})] if mean.any() else []
+    steps += [("Mul", 1 / std, {})] if (std != 1).any() else []
     names = [*(f"facekit.pixels.{index}" for index in range(len(steps))), image.name]
     for index, (operator, operand, attributes) in enumerate(steps):
         inputs = [names[index]]
         if operand is not None:
             inputs.append(f"facekit.{operator}")
-            graph.initializer.append(numpy_helper.from_array(np.array(operand, np.float32), inputs[1]))
+            operand = operand.reshape(1, 3, 1, 1) if np.ptp(operand) else np.array(operand[0])
+            graph.initializer.append(numpy_helper.from_array(operand, inputs[1]))
         graph.node.insert(index, helper.make_node(operator, inputs, [names[index + 1]], **attributes))
     shape = ["batch", *(card.input_size or ("height", "width")), 3]
     image.CopyFrom(helper.make_tensor_value_info(names[0], onnx.TensorProto.UINT8, shape))
-    return model
-
-
-def _back_to_floats(graph: onnx.GraphProto) -> None:
-    """Undo any quantisation, for machines on which int8 is slow."""
-    from onnx.reference import ReferenceEvaluator
-
-    stored = {tensor.name: tensor for tensor in graph.initializer}
-    unquantised = {node.output[0]: node.input[0] for node in graph.node if node.op_type == "QuantizeLinear"}
-    for node in graph.node:
-        if node.op_type == "DequantizeLinear" and node.input[0] in unquantised:
-            node.CopyFrom(helper.make_node("Identity", [unquantised[node.input[0]]], node.output))
-        elif node.op_type == "DequantizeLinear" and all(name in stored for name in node.input):
-            # Left to OpenVINO, this now and then gives wrong weights when several streams start together.
-            feeds = {name: numpy_helper.to_array(stored[name]) for name in node.input}
-            weights: Any = ReferenceEvaluator(node).run(None, feeds)
-            node.CopyFrom(helper.make_node("Constant", [], node.output, value=numpy_helper.from_array(weights[0])))
-    drop_unused(graph)

@@ -1,71 +1,110 @@
-"""int8 from any ONNX recogniser, with no torch."""
+"""Quantising a recogniser: as many layers in 8 bits as its embeddings can bear."""
 
-import logging
-import tempfile
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
-from onnxruntime import quantization
+from onnx import helper
 
 from facekit.core.errors import FacekitError, first_line
-from facekit.core.image import read_crop
+from facekit.core.image import ImageSource, read_crop
+from facekit.core.parallel import progress
+from facekit.runtime.conventions import Convention
+from facekit.runtime.int8.layers import Layer, find_layers, gemm_to_convolution, with_roundings
+from facekit.runtime.int8.rounding import Rounding
 from facekit.runtime.model_file import ModelFile
-from facekit.runtime.onnx_shapes import image_input
+from facekit.runtime.onnx_run import runner
+from facekit.runtime.onnx_shapes import opset_of
+from facekit.runtime.preprocessing import plain_graph
+from facekit.runtime.rewrites.folding import fold_into_convolutions
+from facekit.runtime.rewrites.pointwise import linear_to_convolution
 
 # Scales for each channel came with this opset.
 OPSET = 13
-BATCH = 8
+# How many positions of each layer's input are sampled, over all the faces.
+SAMPLES = 4096
+# Faces that are kept out of the ranges to judge the whole model by, and how many of those judge each layer.
+JUDGING_FACES, FACES_A_LAYER = 32, 8
 
 
-class _Crops(quantization.CalibrationDataReader):
-    def __init__(self, name: str, model: ModelFile, crops: Sequence[str]) -> None:
-        self.name, self.card = name, model.card
-        self.batches = (crops[start : start + BATCH] for start in range(0, len(crops), BATCH))
-
-    def get_next(self) -> dict[str, np.ndarray] | None:
-        if not (batch := next(self.batches, None)):
-            return None
-        pixels = np.stack([read_crop(crop, self.card.crop_size) for crop in batch])
-        pixels = pixels[..., ::-1] if self.card.colour == "BGR" else pixels
-        return {self.name: ((pixels.transpose(0, 3, 1, 2) - self.card.mean) / self.card.std).astype(np.float32)}
+@dataclass(frozen=True)
+class Quantised:
+    model: ModelFile
+    # The names of the layers in 8 bits, and of those that were too sensitive.
+    rounded: list[str]
+    in_floats: list[str]
 
 
-def quantise(model: ModelFile, crops: Sequence[str], name: str) -> ModelFile:
+def quantise(model: ModelFile, crops: Sequence[ImageSource], name: str, aim: float = 0.995) -> Quantised:
+    """`aim` is the mean cosine to the float model's embeddings that is to be kept on these aligned crops."""
     if model.card.quantised:
         raise FacekitError(f"{model.source}: is already quantised")
-    graph = model.parse()
-    weighted = ["Conv", "Gemm", "MatMul"]
-    # It advises its own preprocessing on the root logger.
-    logging.disable(logging.WARNING)
+    faces = Convention.of(model.card).apply(np.stack([read_crop(crop, model.card.crop_size) for crop in crops]))
+    judging = np.arange(len(faces)) % max(2, len(faces) // JUDGING_FACES) == 1
     try:
-        if graph.opset_import[0].version < OPSET:
-            graph = onnx.version_converter.convert_version(graph, OPSET)
-            graph.ir_version = max(graph.ir_version, 7)
-        with tempfile.TemporaryDirectory() as folder:
-            source, target = Path(folder, "float.onnx"), Path(folder, "int8.onnx")
-            onnx.save(graph, source)
-            quantization.quantize_static(
-                source,
-                target,
-                _Crops(image_input(graph).name, model, crops),
-                op_types_to_quantize=weighted,
-                per_channel=True,
-                activation_type=quantization.QuantType.QUInt8,
-                # Only what enters a layer is rounded, so that its activation fuses into it.
-                extra_options={
-                    "OpTypesToExcludeOutputQuantization": weighted,
-                    "QuantizeBias": False,
-                    "CalibMovingAverage": True,
-                    "CalibMovingAverageConstant": 0.1,
-                },
-            )
-            graph = onnx.load(target)
+        graph = _simplified(model)
+        layers = find_layers(graph)
+        samples = _sample_inputs(graph, list(layers.values()), faces[~judging])
+        roundings = {key: Rounding.fit(x.weights, samples[x.input, x.axis]) for key, x in layers.items()}
+        roundings = _bearable(graph, roundings, faces[judging] if judging.any() else faces, 1 - aim)
     except (RuntimeError, ValueError) as error:
         raise FacekitError(f"{model.source}: cannot be quantised: {first_line(error)}") from error
-    finally:
-        logging.disable(logging.NOTSET)
-    del graph.graph.value_info[:]
-    return ModelFile.in_memory(graph, replace(model.card.child(name), quantised=True))
+    if not roundings:
+        raise FacekitError(f"{model.source}: no layer can be in int8 at a cosine of {aim:g}, so nothing was written")
+    return Quantised(
+        ModelFile.in_memory(with_roundings(graph, roundings), replace(model.card.child(name), quantised=True)),
+        [layer.name for key, layer in layers.items() if key in roundings],
+        [layer.name for key, layer in layers.items() if key not in roundings],
+    )
+
+
+def _simplified(model: ModelFile) -> onnx.ModelProto:
+    graph = plain_graph(model)
+    if opset_of(graph) < OPSET:
+        graph = onnx.version_converter.convert_version(graph, OPSET)
+    graph.ir_version = max(graph.ir_version, 7)
+    linear_to_convolution(graph)
+    gemm_to_convolution(graph)
+    fold_into_convolutions(graph)
+    return graph
+
+
+def _sample_inputs(graph: onnx.ModelProto, layers: list[Layer], faces: np.ndarray) -> dict[tuple[str, int], np.ndarray]:
+    """What the layers read at random positions, as [sample, channel]."""
+    tapped, random = onnx.ModelProto(), np.random.default_rng(0)
+    tapped.CopyFrom(graph)
+    rows: dict[tuple[str, int], list[np.ndarray]] = {(layer.input, layer.axis): [] for layer in layers}
+    tapped.graph.output.extend(helper.make_empty_tensor_value_info(name) for name, _ in rows)
+    run = runner(tapped)
+    for face in progress(faces, "Measuring ranges", len(faces)):
+        for ((_, axis), found), value in zip(rows.items(), run(face[None])[len(graph.graph.output) :], strict=True):
+            positions = np.moveaxis(value, axis, -1).reshape(-1, value.shape[axis])
+            found.append(positions[random.permutation(len(positions))[: -(-SAMPLES // len(faces))]])
+    return {key: np.concatenate(found) for key, found in rows.items()}
+
+
+def _bearable(
+    graph: onnx.ModelProto, roundings: dict[str, Rounding], faces: np.ndarray, budget: float
+) -> dict[str, Rounding]:
+    """Leave out the layers whose rounding alone moves the embeddings most, until the rest move them within budget."""
+
+    def embed(chosen: dict[str, Rounding], count: int) -> np.ndarray:
+        run = runner(with_roundings(graph, chosen))
+        rows = np.stack([run(face[None])[0].ravel() for face in faces[:count]]).astype(np.float64)
+        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+
+    def error(chosen: dict[str, Rounding], count: int = len(faces)) -> float:
+        return float(np.nan_to_num(1 - (embed(chosen, count) * exact[:count]).sum(1).mean(), nan=2))
+
+    exact = embed({}, len(faces))
+    if (total := error(roundings)) <= budget:
+        return roundings
+    alone = {key: error({key: x}, FACES_A_LAYER) for key, x in progress(roundings.items(), "Trying", len(roundings))}
+    kept = sorted(roundings, key=alone.__getitem__)
+    while kept and total > budget:
+        # Small errors add up, which predicts how many must go. The prediction is then checked.
+        sums = np.cumsum([alone[key] for key in kept])
+        kept = kept[: min(len(kept) - 1, int((sums * total <= budget * sums[-1]).sum()))]
+        total = error({key: roundings[key] for key in kept})
+    return {key: roundings[key] for key in kept}

@@ -1,40 +1,62 @@
-from typing import Any
+import json
+import statistics
+import tempfile
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
 
 import numpy as np
 import onnxruntime
 
-from facekit.core.errors import FacekitError
-from facekit.runtime.model_file import ModelFile
-from facekit.runtime.sessions.base import Session
+from facekit.core.card import RECOGNITION
+from facekit.runtime.sessions.base import Run, Session, in_batches
 
-CUDA = "CUDAExecutionProvider"
-
-
-def has_cuda() -> bool:
-    return CUDA in onnxruntime.get_available_providers()
-
-
-def load(content: bytes, threads: int, cuda: bool = False, **settings: Any) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = threads
-    options.log_severity_level = 4
-    # A detector's idle threads would spin on the cores that the recogniser needs.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    for name, value in settings.items():
-        setattr(options, name, value)
-    # An exhaustive kernel search would run again for every new photo size.
-    gpu = [(CUDA, {"cudnn_conv_algo_search": "HEURISTIC"})] if cuda and has_cuda() else []
-    session = onnxruntime.InferenceSession(content, options, providers=[*gpu, "CPUExecutionProvider"])
-    if cuda and CUDA not in session.get_providers():
-        raise FacekitError("the cuda runtime needs onnxruntime-gpu in place of onnxruntime, and a working GPU")
-    return session
+PROFILED_RUNS = 40
 
 
 class OnnxRuntimeSession(Session):
-    def __init__(self, model: ModelFile, precision: str, threads: int, shared: bool, cuda: bool) -> None:
-        super().__init__(model, precision, threads, shared)
-        self._session = load(model.runnable(precision), 1 if shared else threads, cuda)
-        self._input = self._session.get_inputs()[0].name
+    REWRITES: ClassVar[tuple[str, ...]] = ("prelu", "pointwise")
+    # More faces at once fall out of the CPU's cache, and the memory that they took is never given back.
+    FACES_AT_ONCE = 2
 
-    def run(self, pixels: np.ndarray) -> list[np.ndarray]:
-        return self._session.run(None, {self._input: pixels})
+    @classmethod
+    def precisions(cls) -> tuple[str, ...]:
+        return "fp32", "int8"
+
+    @classmethod
+    def providers(cls) -> list[Any]:
+        return ["CPUExecutionProvider"]
+
+    @classmethod
+    def open(cls, graph: bytes, threads: int, **settings: Any) -> onnxruntime.InferenceSession:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = threads
+        options.log_severity_level = 4
+        # A detector's idle threads would spin on the cores that the recogniser needs.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        for name, value in settings.items():
+            setattr(options, name, value)
+        # Its own fallback prints a banner on stdout, and then runs on the CPU unasked.
+        return onnxruntime.InferenceSession(graph, options, cls.providers(), enable_fallback=False)
+
+    def load(self) -> Run:
+        run = _runner(self.open(self.graph(), 1 if self.shared else self.threads))
+        return partial(in_batches, run, size=self.FACES_AT_ONCE) if self.model.card.task == RECOGNITION else run
+
+    def node_times(self, pixels: np.ndarray) -> dict[str, float]:
+        times = defaultdict(list)
+        with tempfile.TemporaryDirectory() as folder:
+            trace = str(Path(folder, "trace"))
+            session = self.open(self.graph(), self.threads, enable_profiling=True, profile_file_prefix=trace)
+            for _ in range(PROFILED_RUNS):
+                _runner(session)(pixels)
+            for event in json.loads(Path(session.end_profiling()).read_bytes()):
+                if event["name"].endswith("_kernel_time"):
+                    times[event["name"]].append(event["dur"] / 1000)
+        return {name: statistics.median(values) for name, values in times.items()}
+
+
+def _runner(session: onnxruntime.InferenceSession) -> Run:
+    name = session.get_inputs()[0].name
+    return lambda pixels: session.run(None, {name: pixels})

@@ -1,0 +1,1 @@
+"""int8 from any ONNX recogniser, with no torch."""

@@ -1,0 +1,36 @@
+"""Every rewrite, with its inverse. Each edits a model in place and returns whether it found anything to change."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+
+import onnx
+
+from facekit.runtime.rewrites.gelu import gelu_to_polynomial, polynomial_to_gelu
+from facekit.runtime.rewrites.layer_norm import layer_norm_to_means, means_to_layer_norm
+from facekit.runtime.rewrites.pointwise import linear_to_convolution
+from facekit.runtime.rewrites.prelu import join_prelu, split_prelu
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    apply: Callable[[onnx.ModelProto], bool]
+    undo: Callable[[onnx.ModelProto], bool] | None = None
+
+
+# In the order in which they are applied.
+REWRITES = {
+    "prelu": Rewrite(split_prelu, join_prelu),
+    "pointwise": Rewrite(linear_to_convolution),
+    "layer_norm": Rewrite(layer_norm_to_means, means_to_layer_norm),
+    "gelu": Rewrite(gelu_to_polynomial, polynomial_to_gelu),
+}
+
+
+def apply_rewrites(model: onnx.ModelProto, names: Collection[str]) -> tuple[str, ...]:
+    """Returns those that changed something."""
+    return tuple(name for name, rewrite in REWRITES.items() if name in names and rewrite.apply(model))
+
+
+def undo_rewrites(model: onnx.ModelProto) -> bool:
+    """Bring back the ordinary layers, under their names. A graph that was never rewritten is left as it is."""
+    return sum(rewrite.undo(model) for rewrite in reversed(REWRITES.values()) if rewrite.undo) > 0

@@ -1,0 +1,92 @@
+import json
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import onnxruntime
+import pytest
+
+from facekit.runtime import optimising, tuning
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.onnx_shapes import layer_name
+from facekit.runtime.quantisation import quantise
+
+
+@pytest.fixture(autouse=True)
+def brief(monkeypatch):
+    monkeypatch.setattr(optimising, "SECONDS", 0.01)
+    monkeypatch.setattr(tuning, "SECONDS", 0.01)
+
+
+@pytest.fixture
+def most_rewritten_wins(monkeypatch):
+    for module in (optimising, tuning):
+        monkeypatch.setattr(module, "fastest", lambda jobs, *_: len(jobs) - 1)
+
+
+def profiled(facekit, model, *settings):
+    facts = facekit("bench", "--model", model, "--profile", "p.json", "--json", "--threads", 1, *settings).json
+    with open("p.json") as file:
+        return facts, json.load(file)["layers"]
+
+
+def layers_of(model):
+    nodes = ModelFile.open(model).parse().graph.node
+    return list(dict.fromkeys(layer_name(node) for node in nodes if node.op_type in ("Conv", "Gemm", "MatMul")))
+
+
+@pytest.mark.usefixtures("most_rewritten_wins")
+def test_an_export_for_a_runtime_is_the_same_model(facekit, recogniser):
+    facts = facekit("export", recogniser, "--for", "onnxruntime", "--out", "fast.onnx", "--json").json
+    assert facts["rewrites"] == ["prelu"] and facts["target"] == "onnxruntime"
+    source, fast = ModelFile.open(recogniser), ModelFile.open("fast.onnx")
+    assert fast.card == replace(source.card, lineage=(source.fingerprint,))
+    images = {"input": np.random.default_rng(0).uniform(-1, 1, (5, 3, 112, 112)).astype(np.float32)}
+    expected, found = (onnxruntime.InferenceSession(x.content).run(None, images)[0] for x in (source, fast))
+    assert found == pytest.approx(expected, abs=1e-4)
+    facts, layers = profiled(facekit, "fast.onnx", "--runtime", "onnxruntime")
+    assert (facts["macs"], facts["rewrites"]) == (189_408_256, ["prelu"])
+    assert list(layers) == layers_of(recogniser) and min(layers.values()) > 0
+
+
+@pytest.mark.parametrize("target", ["openvino", "opencv"])
+def test_a_model_with_nothing_to_gain_is_written_as_it_is(facekit, yunet, target):
+    assert "no rewrite makes it faster" in facekit("export", yunet, "--for", target, "--out", "same.onnx").out
+    assert ModelFile.open("same.onnx").content == yunet.read_bytes()
+
+
+def test_export_refuses_what_it_cannot_do(facekit, mtcnn, yunet):
+    facekit("export", mtcnn, "--for", "opencv", "--out", "x.onnx").refused("cannot be rewritten")
+    facekit("export", yunet, "--for", "tensorrt", "--out", "x.onnx").refused("tensorrt", "opencv")
+    facekit("export", yunet, "--int8", "--images", ".", "--out", "x.onnx").refused("is a detector")
+
+
+@pytest.mark.usefixtures("most_rewritten_wins")
+def test_a_profile_keeps_the_layers_of_a_rewritten_model(facekit, edgeface):
+    facts, layers = profiled(facekit, edgeface, "--runtime", "openvino", "--precision", "fp32")
+    assert len(facts["rewrites"]) == 3 and list(layers) == layers_of(edgeface)
+    assert min(time for name, time in layers.items() if "_fc" in name or "conv_dw" in name) > 0
+
+
+def test_a_profile_has_the_time_of_int8_layers(facekit, uncalibrated, lfw):
+    quantise(ModelFile.open(uncalibrated), sorted(lfw.glob("crops/Ab*/*"))[:8], "small", 0).model.save("small.onnx")
+    for runtime in ("openvino", "onnxruntime"):
+        layers = profiled(facekit, "small.onnx", "--runtime", runtime, "--precision", "int8")[1]
+        assert list(layers) == layers_of(uncalibrated) and min(layers.values()) > 0
+
+
+def test_a_profile_replaces_no_other_file(facekit, yunet, tmp_path):
+    shutil.copy(yunet, "model.onnx")
+    (tmp_path / "notes.json").write_text("{}")
+    for out in ("model.onnx", "notes.json"):
+        facekit("bench", "--model", "model.onnx", "--profile", out).refused(out)
+    assert (tmp_path / "model.onnx").read_bytes() == yunet.read_bytes()
+
+
+def test_int8_from_unlabelled_photos_of_a_parent_with_a_threshold(facekit, recogniser, lfw, tmp_path):
+    (tmp_path / "faces").mkdir()
+    for name in (lfw / "unpaired.txt").read_text().split()[::20]:
+        shutil.copy(lfw / "crops" / name, tmp_path / "faces")
+    outcome = facekit("export", recogniser, "--int8", "--images", "faces", "--out", "small.onnx")
+    assert outcome.status == 0 and "layers are in int8" in outcome.out, outcome
+    assert ModelFile.open("small.onnx").card.quantised
