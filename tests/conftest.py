@@ -15,8 +15,8 @@ from facekit import Pipeline
 from facekit.cli.main import main
 from facekit.core.image import encode_image, read_image, resize
 from facekit.evaluation import latency
-from facekit.evaluation.protocols import from_people
-from facekit.evaluation.verification import evaluate
+from facekit.evaluation.photo_calibration import calibrate_on_photos
+from facekit.evaluation.subjects import CropSource
 from facekit.runtime.importing import import_model
 from facekit.runtime.timing import median_milliseconds
 
@@ -70,11 +70,6 @@ def lfw(shared):
 
 
 @pytest.fixture(scope="session")
-def vectors(shared):
-    return json.loads((shared / "method-vectors.json").read_text())
-
-
-@pytest.fixture(scope="session")
 def models(tmp_path_factory):
     return tmp_path_factory.mktemp("models")
 
@@ -90,9 +85,11 @@ def uncalibrated(shared, models):
 @pytest.fixture(scope="session")
 def recogniser(uncalibrated, lfw, models):
     names = (lfw / "train-outside-folds-1-3.txt").read_text().split()[:2400:2]
-    protocol = from_people("lfw", [lfw / "crops" / name for name in names], [name.split("/")[0] for name in names])
+    photos, people = [lfw / "crops" / name for name in names], [name.split("/")[0] for name in names]
     pipeline = Pipeline(uncalibrated)
-    calibration = evaluate(pipeline, protocol, aligned=True).calibrate(1e-3)
+    calibration = calibrate_on_photos(
+        pipeline.embedder, CropSource(pipeline, aligned=True), photos, people, 1e-3, "lfw"
+    ).calibration
     pipeline.embedder.model.with_card(name="mobilefacenet", calibration=calibration).save(models / "recogniser.onnx")
     return models / "recogniser.onnx"
 

@@ -125,7 +125,7 @@ class TestWithModels:
     def test_calibrate_stores_a_threshold_or_says_why_not(self, facekit, uncalibrated, att):
         shutil.copy(uncalibrated, "m.onnx")
         facekit("calibrate", "--model", "m.onnx", "--images", att, "--aligned", "--far", "1e-6").refused(
-            "needs 3,000,000 pairs"
+            "needs 2,450 people"
         )
         outcome = facekit("calibrate", "--model", "m.onnx", "--images", att, "--aligned", "--far", "0.02", "--json")
         stored = ModelFile.open("m.onnx").card.calibration

@@ -4,7 +4,6 @@ from sklearn.metrics import roc_curve
 from sklearn.model_selection import KFold
 from sklearn.neighbors import NearestNeighbors
 
-from facekit import FacekitError
 from facekit.evaluation.metrics import Scores, fold_accuracies, rank_one
 
 
@@ -49,11 +48,3 @@ def test_all_pairs_and_rank_one_agree_with_plain_code():
     assert rank_one(rows, list(map(str, labels))) == pytest.approx(
         (labels[nearest] == labels)[np.bincount(labels)[labels] > 1].mean()
     )
-
-
-def test_a_rate_needs_enough_pairs(scored):
-    scores = Scores.of_pairs(*scored)
-    calibration = scores.calibrate(50)
-    assert calibration.far == 0.001 and np.mean(scores.impostor >= calibration.threshold) <= 0.001
-    with pytest.raises(FacekitError, match="needs 30,000 pairs"):
-        scores.calibrate(50, 1e-4)

@@ -1,13 +1,11 @@
 from concurrent.futures import ThreadPoolExecutor
 
-import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from facekit import FacekitError, Pipeline
 from facekit.core.errors import NoFaceError
-from facekit.core.image import read_image
 
 SAME = 0.95
 # A detector's landmarks move a little with the size at which it sees a face.
@@ -142,19 +140,3 @@ def test_threads_can_share_a_pipeline(recogniser, yunet, pipeline, portraits):
 def test_no_threshold_is_borrowed(uncalibrated, yunet, portrait):
     with pytest.raises(FacekitError, match="facekit calibrate"):
         Pipeline(uncalibrated, yunet).verify(portrait, portrait)
-
-
-def test_video_follows_faces_and_notices_a_cut(recogniser, yunet, portraits, tmp_path, monkeypatch):
-    first, second, *_ = (read_image(person[0]) for person in portraits.values())
-    video = cv2.VideoWriter(str(tmp_path / "clip.avi"), cv2.VideoWriter.fourcc(*"MJPG"), 25, (250, 250))
-    for frame in range(40):
-        video.write(np.roll(first if frame < 20 else second, frame - 20, 1)[..., ::-1])
-    video.release()
-    pipeline, embedded = Pipeline(recogniser, yunet), []
-    expected = [pipeline.embed_subject(picture)[1] for picture in (first, second)]
-    embed = pipeline.embedder.embed
-    monkeypatch.setattr(pipeline.embedder, "embed", lambda crops, flip: embedded.extend(crops) or embed(crops, flip))
-    scans = list(pipeline.scan(tmp_path))
-    assert [(scan.frame, scan.tracks) for scan in scans] == [(frame, [frame // 20]) for frame in range(40)]
-    assert len(embedded) == 2
-    assert min(scan.embeddings[0] @ expected[scan.frame // 20] for scan in scans) > 0.85

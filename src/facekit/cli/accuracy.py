@@ -1,7 +1,9 @@
 """evaluate and calibrate."""
 
-from argparse import ArgumentParser, Namespace
-from dataclasses import asdict, replace
+import logging
+import os
+from argparse import ArgumentParser, BooleanOptionalAction, Namespace
+from dataclasses import replace
 from pathlib import Path
 
 from facekit.cli.options import (
@@ -13,19 +15,41 @@ from facekit.cli.options import (
 )
 from facekit.cli.shared import pipeline_of, show
 from facekit.core.errors import FacekitError
-from facekit.core.files import check_writable
+from facekit.core.files import MODEL, REPORT, check_output, check_writable, is_same_file
 from facekit.core.scenes import read_scenes
 from facekit.evaluation import detection, verification
+from facekit.evaluation.deployed import deployed_figures
+from facekit.evaluation.labelled import holds_groups, read_labelled
+from facekit.evaluation.photo_calibration import PhotoCalibration, calibrate_on_photos
 from facekit.evaluation.protocols import read_protocol
+from facekit.evaluation.subjects import CropSource
 from facekit.evaluation.table import Table
 from facekit.runtime.naming import is_path
+
+log = logging.getLogger(__name__)
+
+
+def _add_groups(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--groups", action=BooleanOptionalAction, help="--images is group/person/photo; default: told from the faces"
+    )
+
+
+def _is_grouped(options: Namespace, folder: str | None, crops: CropSource) -> bool:
+    if options.groups is None and folder and holds_groups(folder, crops):
+        log.info("Reading %s as group/person/photo; --no-groups reads it as person/album/photo", folder)
+        return True
+    return bool(options.groups)
 
 
 def evaluate_options(parser: ArgumentParser) -> None:
     runs(parser, evaluate, add_detector, add_aligned, add_json)
     parser.add_argument("--model", action="extend", nargs="+", help="one recogniser, or several to compare")
     parser.add_argument("--pairs", metavar="FILE", help="LFW's pairs.txt, a .bin set, or rows of a, b, same")
-    parser.add_argument("--images", metavar="DIR", help="where the pairs' photos are, or a folder for each person")
+    parser.add_argument(
+        "--images", metavar="DIR", help="where the pairs' photos are, a folder for each person, or a list"
+    )
+    _add_groups(parser)
     parser.add_argument("--labels", metavar="FILE", help="score the detector on WIDER's or RetinaFace's labels")
     parser.add_argument("--lists", metavar="DIR", help="WIDER's wider_easy_val.mat and so on; default: beside --labels")
     parser.add_argument("--flip", action="store_true", help="add each mirror image's embedding")
@@ -36,14 +60,18 @@ def evaluate(options: Namespace) -> None:
     if options.labels:
         return _evaluate_detector(options)
     if options.report:
-        check_writable(options.report)
+        check_output(options.report, REPORT, options.pairs, options.images)
     pipelines = [pipeline_of(options, model) for model in options.model or [None]]
     models = [pipeline.embedder.model for pipeline in pipelines]
-    protocol = read_protocol(options.pairs, options.images)
+    grouped = _is_grouped(options, options.pairs or options.images, CropSource(pipelines[0], options.aligned))
+    protocol = read_protocol(options.pairs, options.images, grouped)
     results = [verification.evaluate(pipeline, protocol, options.aligned, options.flip) for pipeline in pipelines]
     if len({result.name for result in results}) < len(results):
         results = [replace(result, name=model.source) for result, model in zip(results, models, strict=True)]
-    facts = [result.to_json() for result in results]
+    facts = [
+        result.to_json() | {"at_threshold": deployed_figures(result, model.card)}
+        for result, model in zip(results, models, strict=True)
+    ]
     note = f"{len(protocol.same):,} pairs of {len(protocol.images):,} photos. Lower false-accept rates need more pairs."
     if options.report:
         from facekit.evaluation.report import write_report
@@ -75,10 +103,14 @@ def _evaluate_detector(options: Namespace) -> None:
 def calibrate_options(parser: ArgumentParser) -> None:
     runs(parser, calibrate, add_model, add_detector, add_aligned, add_json)
     parser.add_argument(
-        "--images", required=True, metavar="DIR", help="a folder for each person, none of whom the model trained on"
+        "--images",
+        required=True,
+        metavar="DIR",
+        help="a folder for each person, or a list; nobody that the model trained on",
     )
+    _add_groups(parser)
     parser.add_argument(
-        "--far", type=float, help="false-accept rate; default: 1e-4, or the lowest that the photos support"
+        "--far", type=float, help="false-accept rate; default: 1e-4, or the lowest that the people support"
     )
     parser.add_argument("--out", metavar="FILE.onnx", help="default: the model's own file")
 
@@ -89,14 +121,32 @@ def calibrate(options: Namespace) -> None:
     if not options.out and not is_path(model.source):
         raise FacekitError(f"{model.source}: is not a file of yours; give --out FILE.onnx for a calibrated copy")
     out = options.out or model.source
-    check_writable(out)
-    result = verification.evaluate(pipeline, read_protocol(None, options.images), options.aligned)
-    calibration = result.calibrate(options.far)
+    if is_same_file(out, model.source):
+        check_writable(out)
+    else:
+        check_output(out, MODEL, options.detector or os.environ.get("FACEKIT_DETECTOR"))
+    crops = CropSource(pipeline, options.aligned)
+    photos, people, _ = read_labelled(options.images, _is_grouped(options, options.images, crops))
+    crops.check(photos)
+    found = calibrate_on_photos(pipeline.embedder, crops, photos, people, options.far, options.images)
+    calibration = found.calibration
     model.with_card(calibration=calibration).save(out)
-    tar = result.scores.tar_at(calibration.far)
-    text = (
-        f"Stored the threshold {calibration.threshold:.3f} in {out}. Among these "
-        f"{calibration.people:,} people it accepts {calibration.far:g} of different-person pairs "
-        f"and {tar:.1%} of same-person pairs."
-    )
-    show(options, {"threshold": calibration.threshold, "tar": tar, **asdict(calibration)}, text)
+    for error in found.label_errors:
+        log.warning("Not counted as different people: %s", error)
+    facts = {"tar": found.tar, "label_errors": found.label_errors, "left_out": found.left_out}
+    show(options, calibration.summary() | facts, _stored(found, out))
+
+
+def _stored(found: PhotoCalibration, out: str) -> str:
+    calibration = found.calibration
+    low, high = calibration.far_range or (0, 1)
+    lines = [
+        f"Stored the threshold {calibration.threshold:.3f} in {out}.",
+        f"Among these {calibration.people:,} people it accepts {calibration.far:g} of different-person pairs. "
+        f"For other people like them, expect {low:.2g} to {high:.2g} (95% confidence).",
+    ]
+    if found.tar is not None:
+        lines.append(f"It accepts {found.tar:.1%} of same-person pairs.")
+    if found.left_out:
+        lines.append(f"{found.left_out:,} photos were left out, with no face that can be judged.")
+    return "\n".join(lines)

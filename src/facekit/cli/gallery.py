@@ -1,8 +1,12 @@
 """enroll, and the gallery's upkeep."""
 
 import os
+import re
+import shlex
 import sys
 from argparse import ArgumentParser, Namespace
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 from facekit.cli.options import (
@@ -15,41 +19,68 @@ from facekit.cli.options import (
 )
 from facekit.cli.parser import add_command
 from facekit.cli.shared import pipeline_of, show, where
+from facekit.core.errors import FacekitError
 from facekit.core.folders import find_files
+from facekit.core.lists import is_list
+from facekit.core.tables import read_list
 from facekit.gallery.gallery import Gallery
 
 
 def enroll_options(parser: ArgumentParser) -> None:
     runs(parser, enroll, add_gallery, add_model, add_detector, add_aligned, add_json)
-    parser.add_argument("paths", nargs="+", metavar="PATH", help="photos or folders; a photo's folder names its person")
-    parser.add_argument("--name", help="the person in all of the photos")
+    parser.add_argument(
+        "paths", nargs="+", metavar="PATH", help="photos, folders or lists; a photo's folder names its person"
+    )
+    naming = parser.add_mutually_exclusive_group()
+    naming.add_argument("--name", help="the person in all of the photos")
+    naming.add_argument("--by-filename", action="store_true", help="each file's name, less its suffix, is its person's")
     parser.add_argument("--replace", action="store_true", help="drop these people's earlier photos")
+    parser.add_argument(
+        "--force",
+        action="store_true",
+        help="take photos that are there under another name, or unlike the person's others",
+    )
 
 
 def enroll(options: Namespace) -> int:
-    photos = [(options.name or _person(file, path), file) for path in options.paths for file in find_files([path])]
+    photos, guessed = [], defaultdict(list)
+    for path in options.paths:
+        if is_list(path):
+            if options.name or options.by_filename:
+                raise FacekitError(f"{path}: a list names its own people; leave out --name and --by-filename")
+            files, people = read_list(path, os.path.dirname(path))
+            photos += list(zip(people, files, strict=True))
+            continue
+        for file in find_files([path]):
+            # The first folder below the one given names the person, as in training; failing that, the photo's own.
+            parts = Path(file).relative_to(path).parts
+            folder = parts[0] if len(parts) > 1 else Path(os.path.abspath(file)).parent.name
+            photos.append((options.name or (Path(file).stem if options.by_filename else folder), file))
+            if len(parts) < 2 and not (options.name or options.by_filename):
+                guessed[folder].append(file)
     pipeline = pipeline_of(options)
     pipeline.load(options.aligned)
+    if not (pipeline.embedder.model.card.calibration or pipeline.embedder.model.card.published_threshold):
+        _refuse_named_files(guessed)
     with Gallery(options.gallery, pipeline) as gallery:
-        results = gallery.enroll_all(photos, options.replace, options.aligned)
+        results = gallery.enroll_all(photos, options.replace, options.aligned, options.force, guessed)
+    for error in dict.fromkeys(result.error for result in results if result.error):
+        print(f"facekit: {error}", file=sys.stderr)
     for result in results:
-        if result.error:
-            print(f"facekit: {result.error}", file=sys.stderr)
-        else:
-            box = result.face and result.face.to_json()["box"]
+        if not result.error:
             used = f", the face at {where(result.face)}" if result.face else ""
-            show(
-                options,
-                {"path": result.image, "name": result.name, "box": box},
-                f"{result.image!s}: {result.name}{used}",
-            )
+            show(options, result.to_json(), f"{result.image!s}: {result.name}{used}")
     return 2 if any(result.error for result in results) else 0
 
 
-def _person(file: str, given: str) -> str:
-    """The first folder below the one given, as in training; failing that, the photo's own folder."""
-    parts = Path(file).relative_to(given).parts
-    return parts[0] if len(parts) > 1 else Path(os.path.abspath(file)).parent.name
+def _refuse_named_files(folders: Mapping[str, list[str]]) -> None:
+    """With no threshold the faces cannot say whether a folder is one person, so its files' names must."""
+    for folder, files in folders.items():
+        if len({re.sub(r"[\W\d_]", "", Path(file).stem).lower() for file in files}) > 1:
+            raise FacekitError(
+                f"{os.path.dirname(files[0]) or '.'}: its files have different names, so it may hold several people; "
+                f"give --by-filename if it does, or --name {shlex.quote(folder)} if not"
+            )
 
 
 def gallery_options(parser: ArgumentParser) -> None:

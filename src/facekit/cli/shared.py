@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from typing import Any
 
 from facekit.core.card import RECOGNITION
+from facekit.core.errors import FacekitError
 from facekit.core.face import Face
 from facekit.core.folders import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, has_suffix
 from facekit.core.parallel import progress
+from facekit.core.sources import is_live, shown
 from facekit.inference.pipeline import Pipeline
 from facekit.inference.scan import Scan
 from facekit.runtime.model_file import ModelFile, ModelSource
@@ -36,6 +38,8 @@ class Scans:
     """Streams a command's inputs. A file that fails is reported, and the rest still run."""
 
     def __init__(self, options: Namespace, pipeline: Pipeline, embed: bool = True) -> None:
+        for path in filter(is_live, options.paths):
+            raise FacekitError(f"{shown(path)}: no such file; only `detect` and `identify` follow a camera or a stream")
         self.status = 0
         self._scans = pipeline.scan(options.paths, embed, vars(options).get("aligned", False))
         # Lines on a terminal show the progress themselves, and a bar would cut through them.
@@ -54,20 +58,6 @@ class Scans:
     def fail(self, message: str) -> None:
         self.status = 2
         print(f"facekit: {message}", file=sys.stderr)
-
-
-def place(scan: Scan) -> str:
-    return scan.path if scan.frame is None else f"{scan.path}, frame {scan.frame}"
-
-
-def scan_json(scan: Scan, faces: list[dict[str, Any]]) -> dict[str, Any]:
-    if scan.tracks is None:
-        return {"path": scan.path, "faces": faces}
-    return {
-        "path": scan.path,
-        "frame": scan.frame,
-        "faces": [face | {"track": x} for face, x in zip(faces, scan.tracks, strict=True)],
-    }
 
 
 def where(face: Face) -> str:

@@ -16,7 +16,9 @@ def verify_options(parser: ArgumentParser) -> None:
     runs(parser, verify, add_model, add_detector, add_aligned, add_json)
     parser.add_argument("a", metavar="A")
     parser.add_argument("b", metavar="B")
-    parser.add_argument("--threshold", type=float, help="default: the one in the model's card")
+    parser.add_argument(
+        "--threshold", type=float, help="used as it is; default: the model's own, which follows the faces"
+    )
 
 
 def verify(options: Namespace) -> int:
@@ -26,10 +28,5 @@ def verify(options: Namespace) -> int:
         for path, face in zip((options.a, options.b), result.faces, strict=True)
         if face
     )
-    faces = [face and face.to_json() for face in result.faces]
-    show(
-        options,
-        {"same": result.same, "similarity": result.similarity, "threshold": result.threshold, "faces": faces},
-        f"{result}{used}",
-    )
+    show(options, result.to_json(), f"{result}{used}")
     return 0 if result.same else 1

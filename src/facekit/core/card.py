@@ -1,61 +1,20 @@
 """The card: all that inference needs to know about a model, stored inside its file."""
 
 import json
-import math
 import os
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from facekit.core.calibration import Bridge, Calibration
 from facekit.core.errors import FacekitError
 
 FORMAT_VERSION = 2
 RECOGNITION = "recognition"
 DETECTION = "detection"
 MAX_INPUT_SIDE = 4096
-MAX_FAR = 0.1
-# The very photo that was enrolled always matches.
-MAX_THRESHOLD = 0.999
 MAX_MODEL_BYTES = 2**31 - 1  # Protobuf's own limit.
-
-
-@dataclass(frozen=True)
-class Calibration:
-    """Cosine thresholds, by the false-accept rate that each gave on people the model never trained on."""
-
-    far: float
-    thresholds: dict[str, float]
-    people: int
-    impostor_pairs: int
-
-    def __post_init__(self) -> None:
-        if not all(0 < float(far) < 1 and -1 <= value <= 1.001 for far, value in self.thresholds.items()):
-            raise ValueError("a threshold or its false-accept rate is out of range")
-        if f"{self.far:g}" not in self.thresholds:
-            raise ValueError(f"no threshold for the false-accept rate {self.far:g}")
-
-    @property
-    def threshold(self) -> float:
-        return self.thresholds[f"{self.far:g}"]
-
-    def threshold_at(self, far: float) -> tuple[float, bool]:
-        """The threshold for any rate, and whether it is extrapolated.
-
-        Thresholds rise about linearly in -log(rate). The tail of impostor scores falls faster than that, so
-        the line errs on the strict side.
-        """
-        points = sorted((-math.log(float(rate)), value) for rate, value in self.thresholds.items())
-        wanted = -math.log(far)
-        above = next((index for index, point in enumerate(points) if point[0] >= wanted - 1e-9), None)
-        if above == 0:
-            return points[0][1], False
-        if len(points) < 2:
-            raise FacekitError(
-                f"{self.impostor_pairs} pairs were too few to judge a rate of {far:.1g}; calibrate on more people"
-            )
-        (x0, y0), (x1, y1) = (points[-3:][0], points[-1]) if above is None else points[above - 1 : above + 1]
-        return min(y0 + (y1 - y0) * (wanted - x0) / (x1 - x0), MAX_THRESHOLD), above is None
 
 
 @dataclass(frozen=True)
@@ -82,6 +41,8 @@ class ModelCard:
     parent: str | None = None
     # The fingerprints of other files that give the same embeddings, such as the source of an exact rewrite.
     lineage: tuple[str, ...] = ()
+    # The models that it was made from, and whose galleries it can search.
+    bridges: tuple[Bridge, ...] = ()
     format_version: int = FORMAT_VERSION
 
     def __post_init__(self) -> None:
@@ -121,22 +82,27 @@ class ModelCard:
     def child(self, name: str) -> "ModelCard":
         """The terms and training data carry over to changed weights. Thresholds do not."""
         return replace(
-            self, name=name, parent=self.name, calibration=None, published_threshold=None, min_score=None, lineage=()
+            self,
+            name=name,
+            parent=self.name,
+            calibration=None,
+            published_threshold=None,
+            min_score=None,
+            lineage=(),
+            bridges=(),
         )
 
-    def require_calibration(self, source: str) -> Calibration:
-        if self.calibration is None:
-            lack = "no threshold" + " for a known false-accept rate" * bool(self.published_threshold)
-            out = "" if os.path.isfile(source) else " --out FILE.onnx"
-            raise FacekitError(
-                f"{source}: has {lack}; measure one with `facekit calibrate --model {source} --images DIR{out}`"
-            )
-        return self.calibration
+    def lack_of_calibration(self, source: str) -> str:
+        lack = "no threshold" + " for a known false-accept rate" * bool(self.published_threshold)
+        out = "" if os.path.isfile(source) else " --out FILE.onnx"
+        return f"{source}: has {lack}; measure one with `facekit calibrate --model {source} --images DIR{out}`"
 
     def require_threshold(self, source: str) -> float:
-        if self.calibration is None and self.published_threshold:
+        if self.calibration:
+            return self.calibration.threshold
+        if self.published_threshold:
             return self.published_threshold
-        return self.require_calibration(source).threshold
+        raise FacekitError(self.lack_of_calibration(source))
 
     def to_json(self) -> str:
         return json.dumps(asdict(self))
@@ -151,7 +117,8 @@ class ModelCard:
             values = {key: tuple(x) if isinstance(x, list) else x for key, x in values.items()}
             values["format_version"] = FORMAT_VERSION
             if values["calibration"] is not None:
-                values["calibration"] = Calibration(**values["calibration"])
+                values["calibration"] = Calibration.from_json(values["calibration"])
+            values["bridges"] = tuple(map(Bridge.from_json, values.get("bridges", ())))
             return cls(**values)
         except (ValueError, OverflowError, TypeError, KeyError, AttributeError, RecursionError) as error:
             raise FacekitError(f"{source}: its card is damaged: {error}") from error

@@ -6,6 +6,18 @@ class NoFaceError(FacekitError):
     """A photo has no face, no face that is clearly its subject, or one that cannot be judged."""
 
 
+class TooLargeError(FacekitError):
+    """A photo is past the limit of pixels."""
+
+
+class GalleryError(FacekitError):
+    """The fault lies with the gallery's file, not with a photo."""
+
+
+class UnknownPersonError(FacekitError):
+    """Nobody is enrolled under a name."""
+
+
 def first_line(error: BaseException) -> str:
     """A library's exception, short enough for a one-line message."""
     return next((line.strip() for line in str(error).splitlines() if line.strip()), type(error).__name__)

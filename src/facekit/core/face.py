@@ -22,6 +22,11 @@ class Face:
         x1, y1, x2, y2, score, *points = row.tolist()
         return cls((x1, y1, x2, y2), score, tuple(zip(points[::2], points[1::2], strict=True)))
 
+    @classmethod
+    def unplaced(cls, quality: float | None = None) -> "Face":
+        """For an embedding whose photo is not at hand."""
+        return cls((0, 0, 0, 0), 1.0, (), quality)
+
     @property
     def size(self) -> float:
         """The side of a square with the box's area."""

@@ -3,12 +3,13 @@
 import io
 import os
 from pathlib import Path
+from typing import Self
 
 import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from facekit.core.errors import FacekitError, first_line
+from facekit.core.errors import FacekitError, TooLargeError, first_line
 from facekit.core.files import PathLike, read_bytes
 
 ImageSource = PathLike | bytes | Image.Image | np.ndarray
@@ -29,6 +30,24 @@ _ORIENTATION_TAG = 274
 _UPRIGHT = {2: (False, 1), 3: (False, -1), 4: (False, 0), 5: (True, None), 6: (True, 1), 7: (True, -1), 8: (True, 0)}
 
 
+class Upload(bytes):
+    """An encoded photo from someone else, with a name for messages and its own limit of pixels."""
+
+    name: str
+    max_pixels: int
+
+    def __new__(cls, content: bytes, name: str, max_pixels: int) -> Self:
+        upload = super().__new__(cls, content)
+        upload.name, upload.max_pixels = name, max_pixels
+        return upload
+
+
+def name_of(source: ImageSource) -> str:
+    if isinstance(source, Upload):
+        return source.name
+    return os.fspath(source) if isinstance(source, str | os.PathLike) else f"the {type(source).__name__} image"
+
+
 class LazyPhoto:
     """An image that is decoded only as finely as its readers ask: a JPEG at half size costs far less."""
 
@@ -37,21 +56,21 @@ class LazyPhoto:
     _upright: tuple[bool, int | None]
 
     def __init__(self, source: ImageSource, name: str | None = None) -> None:
-        is_path = isinstance(source, str | os.PathLike)
-        self.name = name or (str(source) if is_path else f"the {type(source).__name__} image")
+        self.name = name or name_of(source)
+        limit = min(source.max_pixels, MAX_PIXELS) if isinstance(source, Upload) else MAX_PIXELS
         self._jpeg: np.ndarray | None = None
         self._decoded: dict[int, np.ndarray] = {}
         if isinstance(source, str | os.PathLike):
             source = read_bytes(source, MAX_FILE_BYTES)
         try:
             if isinstance(source, bytes):
-                self._open(source)
+                self._open(source, limit)
             elif isinstance(source, Image.Image):
                 self._hold(_render(source))
             else:
                 self._hold(self._check(source))
         except Image.DecompressionBombError as error:
-            raise FacekitError(f"{self.name}: has more than the limit of {MAX_PIXELS:,} pixels") from error
+            raise TooLargeError(f"{self.name}: has more than the limit of {limit:,} pixels") from error
         except Image.UnidentifiedImageError as error:
             raise FacekitError(f"{self.name}: not an image that facekit reads, or empty") from error
         except (OSError, SyntaxError, ValueError, EOFError) as error:
@@ -75,7 +94,7 @@ class LazyPhoto:
             self._decoded[reduction] = decoded if flip is None else cv2.flip(decoded, flip)
         return self._decoded[reduction], 1 / reduction
 
-    def _open(self, content: bytes) -> None:
+    def _open(self, content: bytes, limit: int) -> None:
         formats: tuple[str, ...] = _FORMATS
         if content[4:8] == b"ftyp" and content[8:12] in _HEIC_BRANDS:
             try:
@@ -85,7 +104,7 @@ class LazyPhoto:
             pillow_heif.register_heif_opener()
             formats = ("HEIF", "AVIF")
         image = Image.open(io.BytesIO(content), formats=formats)
-        if image.width * image.height > MAX_PIXELS:
+        if image.width * image.height > limit:
             raise Image.DecompressionBombError
         if image.format in ("JPEG", "MPO") and image.mode in ("RGB", "L"):
             self._jpeg = np.frombuffer(content, np.uint8)

@@ -16,6 +16,7 @@ class Once(Generic[Item, Result]):
     def __init__(self, make: Callable[[Item], Result]) -> None:
         self._make = make
         self._values: dict[Item, Result] = {}
+        # Making one value may ask for another.
         self._lock = threading.RLock()
 
     def __reduce__(self) -> tuple[object, ...]:

@@ -1,17 +1,16 @@
-"""A child against its parent: what a prune or a quantisation cost, and a threshold of the child's own."""
+"""A child against its parent: what a prune or a quantisation cost."""
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from facekit.core.card import Calibration
 from facekit.core.files import PathLike, write_bytes
+from facekit.evaluation.impostors import people_for
 from facekit.evaluation.latency import measure_costs
-from facekit.evaluation.metrics import Scores
 from facekit.evaluation.protocols import PairSet, Unseen, images_of
 from facekit.evaluation.table import Table
 from facekit.evaluation.verification import Evaluation
@@ -30,7 +29,8 @@ class Comparison:
     pictures: Sequence[Sequence[tuple[str, bytes]]] = ()
 
     def __str__(self) -> str:
-        return "\n".join([str(Table.of(self.facts)), "", *self.notes])
+        verdict = filter(None, [self.facts[1].get("verdict")])
+        return "\n".join([str(Table.of(self.facts)), "", *verdict, *self.notes])
 
     def to_json(self) -> dict[str, Any]:
         return {"parent": self.facts[0], "child": self.facts[1]}
@@ -63,9 +63,13 @@ class Comparison:
 def speed_note(before: dict[str, Any], after: dict[str, Any]) -> str:
     return (
         f"{after['model']} has {after['macs'] / before['macs']:.0%} of the MACs and runs "
-        f"{before['latency_ms'] / after['latency_ms']:.2f}x as fast on {after['cpu']}, each in its fastest form "
-        f"({after['runtime']} {after['precision']} against {before['runtime']} {before['precision']})."
+        f"{before['latency_ms'] / after['latency_ms']:.2f}x as fast on {after['cpu']}: "
+        f"{_timing(after)}, against {_timing(before)}."
     )
+
+
+def _timing(facts: dict[str, Any]) -> str:
+    return f"{facts['latency_ms']:.2f} ms in {facts['runtime']} {facts['precision']}"
 
 
 def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Compute) -> Comparison:
@@ -91,50 +95,22 @@ def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Comput
     if not results:
         notes.append(
             f"Accuracy was not measured: that takes labelled photos, several a person. "
-            f"Agreement is on {len(images):,} unseen photos."
+            f"Agreement is on {len(images):,} photos."
         )
     else:
-        notes.append(
-            f"Accuracy is over {len(images):,} photos from {results[0].protocol.source}, "
-            "none of which pruning or training used."
-        )
+        notes.append(f"Accuracy is over {len(images):,} photos from {results[0].protocol.source}.")
         if not results[0].scores.supports(1e-4):
             notes.append(
                 "They give too few pairs to measure TAR at FAR 1e-4, which takes about 250 photos of known people."
             )
     if child.card.calibration is None:
-        notes.append(f"{child.card.name} has no threshold, for want of labelled people: run `facekit calibrate` on it.")
-    return Comparison(facts, results, notes)
-
-
-def calibrate_child(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Compute) -> ModelFile:
-    """At the parent's false-accept rate where the pairs support it."""
-    inherited = parent.card.calibration
-    if isinstance(unseen, PairSet):
-        result = Evaluation("", unseen, Embedder(child, compute).embed_all(unseen.images))
-        same_rate = inherited and result.scores.supports(inherited.far)
-        return child.with_card(
-            calibration=result.calibrate(inherited.far) if inherited and same_rate else result.calibrate_if_possible()
+        far = parent.card.calibration.far if parent.card.calibration else None
+        need = (
+            f"its parent's false-accept rate of {far:g} takes {people_for(far):,} people"
+            if far
+            else "that takes labelled people"
         )
-    if inherited is None:
-        return child.with_card(calibration=None)
-    # int8 is a property of the child's file.
-    embedders = Embedder(parent, replace(compute, precision=None)), Embedder(child, compute)
-    return child.with_card(calibration=_from_parent(inherited, *(x.embed_all(unseen) for x in embedders)))
-
-
-def _from_parent(inherited: Calibration, parent: np.ndarray, child: np.ndarray) -> Calibration | None:
-    """With no labels, the pairs that the parent rejects stand for different people.
-
-    That leaves out the parent's own false accepts, so the child gets half of each rate, and never a lower threshold.
-    """
-    upper = np.triu(np.ones((len(parent), len(parent)), bool), 1)
-    before, after = (parent @ parent.T)[upper], (child @ child.T)[upper]
-    thresholds = {}
-    for far, threshold in inherited.thresholds.items():
-        rejected = Scores(after[:0], np.sort(after[before < threshold]))
-        if rejected.supports(float(far) / 2):
-            thresholds[far] = max(threshold, rejected.threshold_at(float(far) / 2))
-    if not thresholds:
-        return None
-    return Calibration(max(inherited.far, min(map(float, thresholds))), thresholds, 0, len(before))
+        notes.append(
+            f"{child.card.name} has no threshold, since {need} that were set aside: run `facekit calibrate` on it."
+        )
+    return Comparison(facts, results, notes)

@@ -6,14 +6,10 @@ from typing import Self
 
 import numpy as np
 
-from facekit.core.card import MAX_FAR, Calibration
-from facekit.core.errors import FacekitError
 from facekit.core.rounding import AS_ON_PAPER
+from facekit.evaluation.impostors import MIN_FALSE_ACCEPTS
 
 FARS = (1e-1, 1e-2, 1e-3, 1e-4, 1e-5, 1e-6, 1e-7)
-PREFERRED_FAR = 1e-4
-# A rate is reported only if at least this many false accepts stand behind it.
-MIN_FALSE_ACCEPTS = 3
 _CHUNK = 512
 
 
@@ -80,23 +76,6 @@ class Scores:
         rejected = np.searchsorted(self.genuine, self.genuine) / len(self.genuine)
         accepted = 1 - np.searchsorted(self.impostor, self.genuine) / len(self.impostor)
         return float(np.maximum(rejected, accepted).min())
-
-    def calibrate(self, people: int, far: float | None = None) -> Calibration:
-        """With no rate asked for, the strictest that the pairs support, down to 1e-4."""
-        supported = [rate for rate in FARS if self.supports(rate)]
-        if far is None:
-            far = min((rate for rate in supported if rate >= PREFERRED_FAR), default=MAX_FAR)
-        if not 0 < far <= MAX_FAR:
-            raise FacekitError(f"the false-accept rate is {far:g}; it must be above 0 and at most {MAX_FAR}")
-        if not self.supports(far):
-            needed = math.ceil(MIN_FALSE_ACCEPTS / far)
-            raise FacekitError(
-                f"a false-accept rate of {far:g} needs {needed:,} pairs of different people (about "
-                f"{math.ceil(math.sqrt(2 * needed)) + 1:,} photos), and there are {len(self.impostor):,}; "
-                "add people or ask for a higher rate"
-            )
-        thresholds = {f"{rate:g}": self.threshold_at(rate) for rate in sorted({far, *supported}, reverse=True)}
-        return Calibration(far, thresholds, people, len(self.impostor))
 
 
 def rank_one(embeddings: np.ndarray, people: list[str]) -> float:

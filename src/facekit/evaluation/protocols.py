@@ -4,7 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +12,10 @@ import numpy as np
 
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
-from facekit.core.folders import find_people, walk
+from facekit.core.folders import walk
 from facekit.core.tables import Row, locate, names_photos, photo_rows, read_rows
 from facekit.evaluation.bin_file import read_bin
+from facekit.evaluation.labelled import read_groups, read_labelled
 
 FOLDS = 10
 PAIRS_FROM_A_FOLDER = 6000
@@ -38,6 +39,8 @@ class PairSet:
     sampled: bool = False
     # Whether the format holds aligned crops by definition.
     aligned: bool = False
+    # For each photo if the people are known, and otherwise for each pair.
+    groups: list[str] | None = None
 
     def __post_init__(self) -> None:
         if len(self.same) < FOLDS or self.same.all() or not self.same.any():
@@ -52,13 +55,13 @@ def images_of(unseen: Unseen) -> list[Any]:
     return unseen.images if isinstance(unseen, PairSet) else unseen
 
 
-def read_protocol(pairs: PathLike | None, images: PathLike | None) -> PairSet:
+def read_protocol(pairs: PathLike | None, images: PathLike | None, grouped: bool = False) -> PairSet:
     if pairs is None:
         if images is None:
             raise FacekitError("nothing to score: give --pairs FILE, or --images DIR with a folder for each person")
-        return from_people(str(images), *find_people(images))
+        return _from_labelled(images, grouped)
     if os.path.isdir(pairs):
-        return from_people(str(pairs), *find_people(pairs))
+        return _from_labelled(pairs, grouped)
     if Path(pairs).suffix.lower() == ".bin":
         return _indexed(pairs, *read_bin(pairs), aligned=True)
     rows = read_rows(pairs)
@@ -68,6 +71,13 @@ def read_protocol(pairs: PathLike | None, images: PathLike | None) -> PairSet:
     if any(names_photos(fields) for _, fields in rows):
         return _from_list(pairs, rows, root)
     return _from_lfw(pairs, rows, root)
+
+
+def _from_labelled(source: PathLike, grouped: bool) -> PairSet:
+    photos, people, groups = read_labelled(source, grouped)
+    protocol = from_people(str(source), photos, people)
+    group_of = dict(zip(photos, groups, strict=False))
+    return replace(protocol, groups=[group_of[photo] for photo in protocol.images]) if groups else protocol
 
 
 def from_people(source: str, images: list[Any], people: list[str]) -> PairSet:
@@ -115,7 +125,7 @@ def _from_list(path: PathLike, rows: list[Row], root: Path) -> PairSet:
                 raise FacekitError(f"{path}, line {number}: {file} does not exist")
             files.append(file)
         same.append(_TRUTH[others[0].lower()])
-    return _indexed(path, files, same)
+    return replace(_indexed(path, files, same), groups=read_groups(path, rows) or None)
 
 
 def _from_lfw(path: PathLike, rows: list[Row], root: Path) -> PairSet:

@@ -19,6 +19,31 @@ def _rates(prefix: str) -> Callable[[Mapping[str, float]], dict[str, str]]:
     }
 
 
+def _errors(figures: Facts, indent: str = "  ") -> dict[str, str]:
+    gallery = figures.get("open_set") or {}
+    rates = {
+        "photos refused": figures["refused"],
+        "same-person pairs rejected": figures["false_reject_rate"],
+        "different-person pairs accepted": figures["false_accept_rate"],
+        "gallery: enrolled people named": gallery.get("named"),
+        "gallery: given another's name": gallery.get("misnamed"),
+        "gallery: strangers named": gallery.get("strangers_named"),
+    }
+    # A false-accept rate is far below what two decimals show.
+    return {
+        f"{indent}{label}": f"{100 * x:.{4 if 'accepted' in label else 2}f}%"
+        for label, x in rates.items()
+        if x is not None
+    }
+
+
+def _deployed(figures: Facts) -> dict[str, str]:
+    rows = {"At the stored threshold": f"{figures['threshold']:.3f}"} | _errors(figures)
+    for group, own in figures["groups"].items():
+        rows |= _errors(own, f"  {group}: ")
+    return rows
+
+
 _ROWS: dict[str, Callable[[Any], dict[str, str]]] = {
     "accuracy": lambda x: {"Ten-fold accuracy": _percent(x)},
     "accuracy_std": lambda x: {"  spread over folds": _percent(x)},
@@ -28,6 +53,7 @@ _ROWS: dict[str, Callable[[Any], dict[str, str]]] = {
     "eer": lambda x: {"Equal error rate": _percent(x)},
     "rank1": lambda x: {"Rank-1": _percent(x)},
     "images_without_face": lambda x: {"Photos with no face": f"{x:,}"} if x else {},
+    "at_threshold": _deployed,
     "ap": lambda x: {f"AP, {level} faces": _percent(value) for level, value in x.items()},
     "landmark_error": lambda x: {"Landmark error, of the face's size": _percent(x)},
     "min_score": lambda x: {"Reports faces from a score of": f"{x:.3f}"},

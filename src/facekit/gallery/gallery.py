@@ -1,81 +1,59 @@
 """1:N recognition against enrolled people."""
 
-import hashlib
 import os
 import sqlite3
-import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace as changed
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from facekit.core.card import MAX_FAR
-from facekit.core.errors import FacekitError
+from facekit.core.calibration import MAX_FAR, Calibration, one_in
+from facekit.core.errors import FacekitError, UnknownPersonError
 from facekit.core.face import Face
 from facekit.core.files import PathLike, read_bytes
 from facekit.core.folders import find_files
-from facekit.core.image import MAX_FILE_BYTES, ImageSource
+from facekit.core.image import MAX_FILE_BYTES, ImageSource, name_of
 from facekit.core.parallel import progress
+from facekit.evaluation.label_errors import COPY
+from facekit.gallery.binding import bind, calibrations_for
+from facekit.gallery.enrolment import Enrolment, Offer, Row, digest_of, normal_name
 from facekit.gallery.index import GalleryIndex
-from facekit.gallery.store import GalleryStore
+from facekit.gallery.own_calibration import LEAST_PEOPLE, OwnCalibration
+from facekit.gallery.store import GalleryStore, erase
+from facekit.inference.matching import DEFAULT_FAR, Enrolled, Match, Rule
 from facekit.inference.pipeline import Pipeline
+from facekit.inference.scan import Scan
 
-DEFAULT_FAR = 0.01
-MAX_SCORES = 32_000_000
-
-
-@dataclass(frozen=True)
-class Match:
-    # None for a stranger.
-    name: str | None
-    # To the nearest enrolled face. None if the gallery is empty.
-    similarity: float | None
-    # What that similarity had to reach.
-    threshold: float | None = None
-    quality: float | None = None
-    # Why the face could not be judged.
-    problem: str | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    def __str__(self) -> str:
-        return (self.name or "unknown") + ("" if self.similarity is None else f" ({self.similarity:.3f})")
-
-
-@dataclass(frozen=True)
-class Enrolment:
-    name: str
-    image: ImageSource
-    face: Face | None = None
-    error: str | None = None
-
-    def to_json(self) -> dict[str, Any]:
-        found = self.face.to_json() if self.face else {}
-        return {"name": self.name, "box": found.get("box"), "quality": found.get("quality")}
+# A photo is unlike a person's others if this share of strangers would be as like them.
+UNLIKE_RATE = 0.01
+FACES_AT_ONCE = 32
 
 
 class Gallery:
-    """One SQLite file, bound to the model that first enrols in it. Safe to share between threads and processes.
+    """Enrolled people, in one SQLite file that threads and processes may share.
 
-    `far` is the share of strangers that may be taken for someone, whatever the gallery's size.
+    Args:
+        path: The file. It is bound to the model that first enrols in it, and to models made from that one.
+        pipeline: Default: `Pipeline()`.
+        far: The share of strangers that may be given a name, whatever the gallery's size.
+        create: Whether a missing file is made, or is an error.
+
+    Example:
+
+        with Gallery("people.db") as gallery:
+            gallery.enroll("Ann", "ann.jpg")
+            names = [match.name for face, match in gallery.identify("party.jpg")]
     """
 
     def __init__(
-        self,
-        path: PathLike,
-        pipeline: Pipeline | None = None,
-        *,
-        far: float = DEFAULT_FAR,
-        create: bool = True,
+        self, path: PathLike, pipeline: Pipeline | None = None, *, far: float = DEFAULT_FAR, create: bool = True
     ) -> None:
         if not 0 < far <= MAX_FAR:
             raise FacekitError(f"the false-match rate is {far}; it must be above 0 and at most {MAX_FAR}")
         self.pipeline, self.far = pipeline or Pipeline(), far
         self._store = GalleryStore(path, create)
-        self._index = GalleryIndex()
+        self._index, self._own = GalleryIndex(), OwnCalibration()
 
     def __enter__(self) -> Self:
         return self
@@ -94,155 +72,190 @@ class Gallery:
     def remove(self, *names: str) -> None:
         """Erase people from the file: all of them or, if one is unknown, none."""
         with self._store.transaction(write=True) as database:
-            for name in dict.fromkeys(map(_normal, names)):
-                self._index.forget()
-                if not database.execute("DELETE FROM faces WHERE name = ?", (name,)).rowcount:
-                    raise FacekitError(f"{self._store.path}: nobody is enrolled as {name!r}")
+            for name in dict.fromkeys(map(normal_name, names)):
+                if not erase(database, name):
+                    raise UnknownPersonError(f"{self._store.path}: nobody is enrolled as {name!r}")
         self._store.compact()
 
-    def enroll(self, name: str, *images: ImageSource, replace: bool = False, aligned: bool = False) -> None:
-        """Add photos of one person: all of them or, if one is unusable, none."""
-        self._write([self._row(name, image, aligned)[1] for image in images], replace)
+    def enroll(
+        self, name: str, *images: ImageSource, replace: bool = False, aligned: bool = False, force: bool = False
+    ) -> list[Enrolment]:
+        """Add photos of one person: all of them or, if one is refused, none.
+
+        A photo that is there under another name, or is unlike the person's others, is refused unless `force` is set.
+        """
+        offered = [_offered(self.pipeline, name, image, aligned) for image in images]
+        return self._enroll(offered, replace, force, all_or_none=True)
 
     def enroll_all(
-        self, photos: Sequence[tuple[str, ImageSource]], replace: bool = False, aligned: bool = False
+        self,
+        photos: Sequence[tuple[str, ImageSource]],
+        replace: bool = False,
+        aligned: bool = False,
+        force: bool = False,
+        guessed: Collection[str] = (),
     ) -> list[Enrolment]:
-        """Add (name, photo) pairs in one transaction, leaving out those that are unusable."""
+        """Add (name, photo) pairs in one transaction, leaving out those that are refused.
+
+        A name in `guessed` may be a folder's and not a person's, so it is used only if all its photos look alike.
+        """
+        pipeline = self.pipeline.sized_for(len(photos))
         with self._store.transaction() as database:
-            self._check_model(database)
-        self.pipeline.load(aligned)
-        results, rows = [], []
-        for (name, image), found in progress(
-            self.pipeline.each(lambda pair: self._row(*pair, aligned), photos), "Enrolling", len(photos)
-        ):
-            if isinstance(found, FacekitError):
-                results.append(Enrolment(name, image, error=str(found)))
-            else:
-                results.append(Enrolment(name, image, found[0]))
-                rows.append(found[1])
-        self._write(rows, replace)
-        return results
+            calibrations_for(database, pipeline.embedder.model, self._store.path)
+        pipeline.load(aligned)
+        attempts = pipeline.each(lambda pair: _offered(pipeline, *pair, aligned), photos)
+        results = list(progress(attempts, "Enrolling", len(photos)))
+        usable = [found for _, found in results if not isinstance(found, FacekitError)]
+        done = iter(self._enroll(usable, replace, force, guessed=guessed))
+        return [Enrolment(*pair, error=str(x)) if isinstance(x, FacekitError) else next(done) for pair, x in results]
 
     def add_embeddings(self, names: Iterable[str], embeddings: np.ndarray) -> None:
         """Enrol unit vectors that this gallery's model made. With no photos, they cannot move to another model."""
-        self._write(
-            (
-                _row(name, None, row.tobytes(), False, row)
-                for name, row in zip(names, self._checked(embeddings), strict=True)
-            ),
-            False,
-        )
+        named = zip(names, self._checked(embeddings), strict=True)
+        with self._store.transaction(write=True) as database:
+            self._insert(database, (Row.of(name, None, row.tobytes(), False, row, 1.0) for name, row in named))
 
     def identify(self, image: ImageSource) -> list[tuple[Face, Match]]:
         faces, embeddings = self.pipeline.embed(image)
         return list(zip(faces, self.match(faces, embeddings), strict=True))
 
     def match(self, faces: Sequence[Face], embeddings: np.ndarray) -> list[Match]:
-        """Like `search`, but a face that cannot be judged gets no name."""
-        return [
-            changed(match, name=None if face.problem else match.name, quality=face.quality, problem=face.problem)
-            for face, match in zip(faces, self.search(embeddings), strict=True)
-        ]
-
-    def describe_threshold(self) -> str:
-        threshold, extrapolated = self.threshold()
-        return (
-            f"Threshold {threshold:.3f}{' (extrapolated)' * extrapolated}: about {self.far:.0%} of strangers get a name"
-        )
+        """The exact nearest enrolled face to each, if it is near enough. A face that cannot be judged gets no name."""
+        queries = self._checked(embeddings)
+        enrolled, calibrations = self._contents()
+        if not len(enrolled):
+            return [Match(None, None, None, face.quality, face.problem) for face in faces]
+        return self._rule(enrolled, calibrations).match(faces, queries, enrolled)
 
     def search(self, embeddings: np.ndarray) -> list[Match]:
-        """The exact nearest enrolled face to each row, if it is near enough."""
+        """Like `match`, for vectors whose faces are not at hand. It cannot see blur or size, so prefer `match`."""
         queries = self._checked(embeddings)
-        names, enrolled = self._contents()
-        if not len(enrolled):
-            return [Match(None, None)] * len(queries)
-        threshold, matches = self.threshold()[0], []
-        step = max(1, MAX_SCORES // len(enrolled))
-        for start in range(0, len(queries), step):
-            for scores in queries[start : start + step] @ enrolled.T:
-                nearest = int(scores.argmax())
-                matches.append(Match(names[nearest] if scores[nearest] >= threshold else None, float(scores[nearest])))
-        return matches
+        return self.match(self.pipeline.embedder.judge.without_picture(queries), queries)
+
+    def match_scans(self, scans: Iterable[Scan]) -> Iterator[tuple[Scan, list[Match]]]:
+        """Several photos are searched together, since a large gallery costs most to read. Frames never wait."""
+        waiting: list[Scan] = []
+        for scan in scans:
+            waiting.append(scan)
+            if scan.frame is not None or sum(len(x.faces) or 1 for x in waiting) >= FACES_AT_ONCE:
+                yield from self._match_together(waiting)
+                waiting = []
+        yield from self._match_together(waiting)
 
     def threshold(self) -> tuple[float, bool]:
-        """The similarity that a match needs now, and whether that lies beyond what calibration measured."""
-        model = self.pipeline.embedder.model
-        calibration = model.card.require_calibration(model.source)
-        # A stranger has a chance against each enrolled face.
-        return calibration.threshold_at(min(calibration.far, self.far / max(len(self._contents()[1]), 1)))
+        """The least similarity that a match needs now, and whether that lies beyond what calibration measured."""
+        return self._rule(*self._contents()).threshold()
+
+    def describe_threshold(self) -> str:
+        rule = self._rule(*self._contents())
+        (threshold, extrapolated), origin = rule.threshold(), rule.calibration.origin
+        return (
+            f"The threshold for {rule.faces:,} enrolled faces is {threshold:.3f}, which names about "
+            f"{one_in(rule.pair_rate * max(rule.faces, 1))} strangers."
+            + f" It was measured {origin}." * bool(origin)
+            + " That rate is extrapolated: `facekit calibrate` on more people would measure it." * extrapolated
+        )
 
     def migrate(self, photos: PathLike | None = None) -> int:
         """Embed every face again with this pipeline's model. `photos` is searched for files that have moved."""
         self.pipeline.load(aligned=True)
-        moved = {_digest(read_bytes(path, MAX_FILE_BYTES)): path for path in find_files([photos] if photos else [])}
+        moved = {digest_of(read_bytes(path, MAX_FILE_BYTES)): path for path in find_files([photos] if photos else [])}
         with self._store.transaction(write=True) as database:
             faces = database.execute("SELECT name, photo, digest, aligned FROM faces ORDER BY id").fetchall()
-            self.pipeline.load(all(aligned for *_, aligned in faces))
+            pipeline = self.pipeline.sized_for(len(faces))
+            pipeline.load(all(aligned for *_, aligned in faces))
 
-            def again(face: tuple[str, bytes | None, str, bool]) -> tuple[object, ...]:
+            def again(face: tuple[str, bytes | None, str, bool]) -> Row:
                 name, photo, digest, aligned = face
                 if not (path := moved.get(digest) or (photo and os.fsdecode(photo))):
                     raise FacekitError("was enrolled without a file")
-                row = self._row(name, path, aligned)[1]
-                if row[2] != digest:
+                row = _offered(pipeline, name, path, aligned)[1]
+                if row.digest != digest:
                     raise FacekitError(f"{path}: has changed")
                 return row
 
-            results = list(progress(self.pipeline.each(again, faces), "Embedding", len(faces)))
+            results = list(progress(pipeline.each(again, faces), "Embedding", len(faces)))
             if problems := [f"{face[0]}: {row}" for face, row in results if isinstance(row, FacekitError)]:
                 raise FacekitError(
                     f"{self._store.path}: unchanged, as {len(problems)} of {len(faces)} photos are unusable "
                     f"({'; '.join(problems[:3])}). Give --photos DIR if they moved, or enrol those people anew"
                 )
-            self._index.forget()
-            database.execute("DELETE FROM faces")
+            erase(database)
             database.execute("DELETE FROM model")
-            self._insert(database, (row for _, row in results))
+            self._insert(database, (row for _, row in results if isinstance(row, Row)))
         return len(faces)
 
-    def _row(self, name: str, image: ImageSource, aligned: bool) -> tuple[Face | None, tuple[object, ...]]:
-        face, embedding = self.pipeline.embed_subject(image, aligned)
-        if isinstance(image, str | os.PathLike):
-            return face, _row(
-                name,
-                os.fsencode(os.path.abspath(image)),
-                read_bytes(image, MAX_FILE_BYTES),
-                aligned,
-                embedding,
-            )
-        return face, _row(name, None, image if isinstance(image, bytes) else image.tobytes(), aligned, embedding)
-
-    def _write(self, rows: Iterable[tuple[object, ...]], replace: bool) -> None:
+    def _enroll(
+        self,
+        offered: list[tuple[Enrolment, Row]],
+        replace: bool,
+        force: bool,
+        all_or_none: bool = False,
+        guessed: Collection[str] = (),
+    ) -> list[Enrolment]:
+        rows, erased = [row for _, row in offered], 0
+        # Outside the write, which would keep other processes waiting while a large gallery is first read.
+        self._contents()
         with self._store.transaction(write=True) as database:
+            errors = {} if force or not rows else self._objections(database, offered, replace, guessed)
+            if errors and all_or_none:
+                raise FacekitError(errors[min(errors)])
+            accepted = [row for index, row in enumerate(rows) if index not in errors]
             if replace:
-                rows = list(rows)
-                self._index.forget()
-                database.executemany("DELETE FROM faces WHERE name = ?", {row[:1] for row in rows})
-            self._insert(database, rows)
-        if replace:
+                erased = sum(erase(database, name) for name in {row.name for row in accepted})
+            if accepted:
+                self._insert(database, accepted)
+        if erased:
             self._store.compact()
+        return [changed(x, face=None, error=errors[i]) if i in errors else x for i, (x, _) in enumerate(offered)]
 
-    def _insert(self, database: sqlite3.Connection, rows: Iterable[object]) -> None:
-        if not self._check_model(database):
-            model = self.pipeline.embedder.model
-            database.execute("INSERT INTO model VALUES (?, ?)", (model.fingerprint, model.card.name))
-        database.executemany("INSERT OR REPLACE INTO faces VALUES (NULL, ?, ?, ?, ?, ?)", rows)  # type: ignore[arg-type]
+    def _objections(
+        self,
+        database: sqlite3.Connection,
+        offered: list[tuple[Enrolment, Row]],
+        replace: bool,
+        guessed: Collection[str],
+    ) -> dict[int, str]:
+        rows, (enrolled, calibrations) = [row for _, row in offered], self._read(database)
+        offer = Offer(rows, database, enrolled, {row.name for row in rows} if replace else ())
+        known = [x for x in calibrations if x] or list(filter(None, [self._own.of(enrolled)]))
+        unlike = min((x.threshold_at(max(UNLIKE_RATE, x.far))[0] for x in known), default=None)
+        unlike = unlike or self.pipeline.embedder.model.card.published_threshold
+        copy = max([COPY, *((1 + x.threshold) / 2 for x in known)])
+        return offer.objections([name_of(x.image) for x, _ in offered], unlike, copy, guessed)
 
-    def _check_model(self, database: sqlite3.Connection) -> bool:
-        """Whether the file is bound to a model yet."""
-        model = self.pipeline.embedder.model
-        bound = database.execute("SELECT fingerprint, name FROM model").fetchone()
-        if bound and bound[0] != model.fingerprint:
-            raise FacekitError(
-                f"{self._store.path}: was enrolled with {bound[1]} ({bound[0][:8]}), not {model.card.name} "
-                f"({model.fingerprint[:8]}); `facekit gallery migrate` moves it"
-            )
-        return bool(bound)
+    def _insert(self, database: sqlite3.Connection, rows: Iterable[Row]) -> None:
+        bind(database, self.pipeline.embedder.model, self._store.path)
+        database.executemany(
+            "INSERT INTO faces VALUES (NULL, ?, ?, ?, ?, ?, ?) "
+            "ON CONFLICT (name, digest) DO UPDATE SET photo = coalesce(excluded.photo, photo)",
+            rows,
+        )
 
-    def _contents(self) -> tuple[list[str], np.ndarray]:
+    def _match_together(self, scans: list[Scan]) -> Iterator[tuple[Scan, list[Match]]]:
+        faces, vectors = [x for scan in scans for x in scan.faces], [scan.embeddings for scan in scans if scan.faces]
+        matches = iter(self.match(faces, np.concatenate(vectors)) if faces else ())
+        return ((scan, [next(matches) for _ in scan.faces]) for scan in scans)
+
+    def _contents(self) -> tuple[Enrolled, list[Calibration | None]]:
         with self._store.transaction() as database:
-            self._check_model(database)
-            return self._index.current(database, self.pipeline.embedder.dimension)
+            return self._read(database)
+
+    def _read(self, database: sqlite3.Connection) -> tuple[Enrolled, list[Calibration | None]]:
+        """The faces, and the calibration against each model that enrolled some, where there is one."""
+        embedder = self.pipeline.embedder
+        found = calibrations_for(database, embedder.model, self._store.path) or [None]
+        return self._index.current(database, embedder.dimension), [x or embedder.model.card.calibration for x in found]
+
+    def _rule(self, enrolled: Enrolled, calibrations: list[Calibration | None]) -> Rule:
+        """The strictest, where several models have enrolled."""
+        rules = []
+        for calibration in calibrations:
+            if not (calibration := calibration or self._own.of(enrolled)):
+                model = self.pipeline.embedder.model
+                raise FacekitError(f"{model.card.lack_of_calibration(model.source)}, or enrol {LEAST_PEOPLE} people")
+            rules.append(Rule(calibration, self.far, len(enrolled)))
+        return rules[0] if len(rules) == 1 else max(rules, key=Rule.threshold)
 
     def _checked(self, embeddings: np.ndarray) -> np.ndarray:
         rows, size = np.atleast_2d(np.asarray(embeddings, "<f4")), self.pipeline.embedder.dimension
@@ -251,16 +264,11 @@ class Gallery:
         return rows
 
 
-def _normal(name: str) -> str:
-    """macOS spells accents in folder names differently from a keyboard."""
-    if not name.strip() or not all(unicodedata.category(letter) not in ("Cc", "Cs") for letter in name):
-        raise FacekitError(f"{name!r} cannot be a person's name")
-    return unicodedata.normalize("NFC", name.strip())
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _row(name: str, photo: bytes | None, content: bytes, aligned: bool, embedding: np.ndarray) -> tuple[object, ...]:
-    return _normal(name), photo, _digest(content), aligned, embedding.astype("<f4").tobytes()
+def _offered(pipeline: Pipeline, name: str, image: ImageSource, aligned: bool) -> tuple[Enrolment, Row]:
+    face, embedding = pipeline.judge_subject(image, aligned)
+    if isinstance(image, str | os.PathLike):
+        path, content = os.fspath(image), read_bytes(image, MAX_FILE_BYTES)
+    else:
+        path, content = None, image if isinstance(image, bytes) else image.tobytes()
+    row = Row.of(name, path, content, aligned, embedding, face.quality or 1.0)
+    return Enrolment(name, image, None if aligned else face, quality=face.quality), row

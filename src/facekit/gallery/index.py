@@ -4,44 +4,52 @@ import sqlite3
 
 import numpy as np
 
+from facekit.gallery.store import version_of
+from facekit.inference.matching import Enrolled
+
 CHUNK = 4096
 
 
 class GalleryIndex:
-    """Use it inside the store's transactions, and call `forget` on deleting rows."""
+    """Use it inside the store's transactions, before they write."""
 
     def __init__(self) -> None:
-        self.forget()
+        self._state: tuple[int, int] | None = None
+        self._erasures: int | None = None
+        self._forget()
 
-    def forget(self) -> None:
+    def _forget(self) -> None:
         # New objects, since another thread may still be searching the old ones.
         self._names: list[str] = []
-        self._vectors = np.zeros((0, 0), np.float32)
-        self._last_id, self._others, self._own = 0, None, None
+        self._vectors, self._qualities = np.zeros((0, 0), np.float32), np.zeros(0, np.float32)
+        self._last_id = 0
 
-    def current(self, database: sqlite3.Connection, dimension: int) -> tuple[list[str], np.ndarray]:
+    def current(self, database: sqlite3.Connection, dimension: int) -> Enrolled:
         # The first changes with other connections' commits, the second with our own.
-        others, own = database.execute("PRAGMA data_version").fetchone(), database.total_changes
-        if (others, own) != (self._others, self._own):
-            (count,) = database.execute("SELECT count(*) FROM faces").fetchone()
-            (new,) = database.execute("SELECT count(*) FROM faces WHERE id > ?", (self._last_id,)).fetchone()
-            # A photo that is enrolled again replaces its row.
-            if others != self._others or len(self._names) + new != count:
-                self.forget()
-            self._read_new(database, count, dimension)
-            self._others, self._own = others, own  # type: ignore[assignment]
-        return self._names, self._vectors[: len(self._names)]
+        state = database.execute("PRAGMA data_version").fetchone()[0], database.total_changes
+        if state != self._state:
+            upgraded = version_of(database) > 1
+            erasures = database.execute("SELECT count FROM erasures").fetchone()[0] if upgraded else None
+            if erasures is None or erasures != self._erasures:
+                self._forget()
+            self._read_new(database, dimension, "quality" if upgraded else "1")
+            self._state, self._erasures = state, erasures
+        count = len(self._names)
+        return Enrolled(self._names, self._vectors[:count], self._qualities[:count])
 
-    def _read_new(self, database: sqlite3.Connection, count: int, dimension: int) -> None:
+    def _read_new(self, database: sqlite3.Connection, dimension: int, quality: str) -> None:
+        known, newer = len(self._names), ("FROM faces WHERE id > ?", (self._last_id,))
+        count = known + database.execute(f"SELECT count(*) {newer[0]}", newer[1]).fetchone()[0]
         if count > len(self._vectors):
             # Pages that are never written take no memory.
-            room = np.empty((2 * count, dimension), np.float32)
-            room[: len(self._names)] = self._vectors[: len(self._names)].reshape(-1, dimension)
-            self._vectors = room
-        cursor = database.execute("SELECT id, name, embedding FROM faces WHERE id > ? ORDER BY id", (self._last_id,))
+            vectors, qualities = np.empty((2 * count, dimension), np.float32), np.empty(2 * count, np.float32)
+            vectors[:known], qualities[:known] = self._vectors[:known].reshape(-1, dimension), self._qualities[:known]
+            self._vectors, self._qualities = vectors, qualities
+        cursor = database.execute(f"SELECT id, name, embedding, {quality} {newer[0]} ORDER BY id", newer[1])
         while rows := cursor.fetchmany(CHUNK):
-            ids, names, vectors = zip(*rows, strict=True)
-            start = len(self._names)
-            self._vectors[start : start + len(rows)] = np.frombuffer(b"".join(vectors), "<f4").reshape(-1, dimension)
+            ids, names, blobs, values = zip(*rows, strict=True)
+            span = slice(len(self._names), len(self._names) + len(rows))
+            self._vectors[span] = np.frombuffer(b"".join(blobs), "<f4").reshape(-1, dimension)
+            self._qualities[span] = values
             self._names += names
             self._last_id = ids[-1]

@@ -11,6 +11,7 @@ from facekit.core.errors import FacekitError
 from facekit.core.face import Face
 from facekit.core.image import ImageSource, LazyPhoto, read_crop
 from facekit.core.parallel import ordered_map, progress
+from facekit.inference.quality import Judge, non_faces
 from facekit.runtime.engine import Compute, Engine
 from facekit.runtime.model_file import ModelFile, ModelSource
 
@@ -18,7 +19,7 @@ BATCH = 32
 
 
 class Embedder:
-    """From aligned crops to unit vectors."""
+    """From aligned crops to unit vectors, and to a verdict on whether each can be trusted."""
 
     def __init__(self, model: ModelSource | None = None, compute: Compute | None = None) -> None:
         self.model = ModelFile.open(model, RECOGNITION)
@@ -34,27 +35,43 @@ class Embedder:
     def dimension(self) -> int:
         return self._raw(np.zeros((1, *self.size, 3), np.uint8)).shape[1]
 
+    @cached_property
+    def judge(self) -> Judge:
+        pictures = non_faces(self.size)
+        key = ("non-faces", int(pictures.sum()), self.engine.choice)
+        raw = self.model.derived(key, lambda: self._raw(pictures).astype("<f4").tobytes())
+        return Judge.of(self.model.card, np.frombuffer(raw, "<f4").reshape(len(pictures), -1))
+
     def embed(self, crops: np.ndarray, flip: bool = False) -> np.ndarray:
         """`crops` is uint8 RGB, [face, height, width, 3]. With `flip`, the mirror image's embedding is added."""
+        return self.embed_with_lengths(crops, flip)[0]
+
+    def embed_with_lengths(self, crops: np.ndarray, flip: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """The unit vectors, and the lengths that the model gave them."""
         if not len(crops):
-            return np.zeros((0, self.dimension), np.float32)
-        raw = self._raw(crops) + self._raw(np.ascontiguousarray(crops[:, :, ::-1])) if flip else self._raw(crops)
-        lengths = np.sqrt(np.square(raw).sum(1, keepdims=True))
+            return np.zeros((0, self.dimension), np.float32), np.zeros(0, np.float32)
+        raw = self._raw(crops)
+        raw = (raw + self._raw(np.ascontiguousarray(crops[:, :, ::-1]))) / 2 if flip else raw
+        lengths = np.sqrt(np.square(raw).sum(1))
         if not np.isfinite(lengths).all():
             raise FacekitError(f"{self.model.source}: gives embeddings that are not finite; its weights are damaged")
-        return raw / np.maximum(lengths, 1e-12)
+        return raw / np.maximum(lengths, 1e-12)[:, None], lengths
 
-    def embed_faces(self, photo: LazyPhoto, faces: list[Face], flip: bool = False) -> np.ndarray:
+    def crops(self, photo: LazyPhoto, faces: list[Face]) -> np.ndarray:
         # Smallest first: if one needs the photo decoded more finely, all get that.
         crops = {face: align(photo, face.landmarks, self.size) for face in sorted(faces, key=lambda x: x.size)}
-        return self.embed(np.array([crops[face] for face in faces]), flip)
+        return np.array([crops[face] for face in faces])
 
     def assess(self, photo: LazyPhoto, faces: list[Face]) -> tuple[list[Face], np.ndarray]:
-        return faces, self.embed_faces(photo, faces)
+        """The faces with their quality, and their embeddings."""
+        return self.assess_crops(self.crops(photo, faces), faces)
+
+    def assess_crops(self, crops: np.ndarray, faces: list[Face], flip: bool = False) -> tuple[list[Face], np.ndarray]:
+        embeddings, lengths = self.embed_with_lengths(crops, flip)
+        return [self.judge.judged(*x) for x in zip(faces, crops, embeddings, lengths.tolist(), strict=True)], embeddings
 
     def embed_all(self, crops: Sequence[ImageSource], flip: bool = False) -> np.ndarray:
         """Read and embed many aligned crops, on all threads."""
-
         worker = self.for_workers()
 
         def work(start: int) -> np.ndarray:

@@ -3,57 +3,53 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from facekit.core.alignment import template
-from facekit.core.errors import FacekitError
+from facekit.core.calibration import MAX_THRESHOLD, caution
+from facekit.core.card import DETECTION
+from facekit.core.errors import FacekitError, NoFaceError
 from facekit.core.face import Face
-from facekit.core.files import PathLike
-from facekit.core.folders import MEDIA_SUFFIXES, VIDEO_SUFFIXES, find_files, has_suffix
-from facekit.core.image import ImageSource, LazyPhoto, crop_of, read_crop
+from facekit.core.folders import MEDIA_SUFFIXES, find_files
+from facekit.core.image import ImageSource, LazyPhoto, crop_of, name_of
 from facekit.core.parallel import Once, ordered_map, usable_cores
+from facekit.core.sources import Source
+from facekit.inference.aligned import check_crop, has_crop_size, whole_face
 from facekit.inference.detectors.base import Detector
 from facekit.inference.detectors.families import DetectorSource, open_detector
 from facekit.inference.embedder import Embedder
 from facekit.inference.prominence import dominant
+from facekit.inference.quality import FEATURELESS
 from facekit.inference.scan import Scan
-from facekit.inference.video import scan_video
+from facekit.inference.verdict import Verification
+from facekit.inference.video import is_video, scan_video
 from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelSource
+from facekit.runtime.naming import is_at_hand
+from facekit.zoo.catalogue import DEFAULTS
 
 Result = TypeVar("Result")
-Source = TypeVar("Source")
-
-
-@dataclass(frozen=True)
-class Verification:
-    same: bool
-    similarity: float
-    threshold: float
-    # The face used in each photo. None for an aligned crop.
-    faces: tuple[Face | None, Face | None]
-
-    def __str__(self) -> str:
-        verdict = "same person" if self.same else "different people"
-        return f"{verdict} (similarity {self.similarity:.3f}, threshold {self.threshold:.3f})"
-
-    def to_json(self) -> dict[str, Any]:
-        faces = [face and face.to_json() for face in self.faces]
-        return {"same": self.same, "similarity": self.similarity, "threshold": self.threshold, "faces": faces}
-
-    def __bool__(self) -> bool:
-        # Otherwise `if pipeline.verify(a, b):` would let everyone in.
-        return self.same
+Item = TypeVar("Item")
 
 
 class Pipeline:
-    """Safe to share between threads. Each model is loaded when it is first needed.
+    """A detector and a recogniser, each loaded when first needed. Threads may share one, and it can be pickled.
 
-    An image is a path, encoded bytes, a PIL image or a uint8 RGB array.
+    Args:
+        model: The recogniser: a file, a zoo name or `hf:owner/repo`. Default: $FACEKIT_MODEL, else `sface`.
+        detector: The same for the detector, or any object whose `detect(rgb_array)` returns a list of `Face`.
+        threads: How many cores to use. Default: all.
+        runtime, precision: Default: the fastest here that keeps the model's outputs.
+        min_score: The least detection score. Default: the detector's own.
+        quick: Look no closer than 640 pixels across, which misses tiny faces.
+
+    An image is a path, encoded bytes, a PIL image or a uint8 RGB array:
+
+        if Pipeline().verify("a.jpg", "b.jpg"):
+            print("The same person")
     """
 
     def __init__(
@@ -120,70 +116,92 @@ class Pipeline:
         """Every face, largest first."""
         return self.detector.detect(LazyPhoto(image))
 
-    def embed(self, image: ImageSource) -> tuple[list[Face], np.ndarray]:
-        """Every face, and a unit vector for each."""
+    def embed(self, image: ImageSource, aligned: bool = False) -> tuple[list[Face], np.ndarray]:
+        """Every face with its quality, and a unit vector for each. An aligned crop is one face."""
         photo = LazyPhoto(image)
+        if aligned:
+            return self.embedder.assess_crops(self.checked_crop(photo)[None], [whole_face(photo)])
         return self.embedder.assess(photo, self.detector.detect(photo))
 
     def embed_subject(self, image: ImageSource, aligned: bool = False) -> tuple[Face | None, np.ndarray]:
-        """The one face that clearly dominates, and its embedding. Raises NoFaceError if there is none."""
+        """The one face that clearly dominates, and its embedding. Raises NoFaceError if it cannot be judged."""
+        face, embedding = self.judge_subject(image, aligned)
+        return None if aligned else face, embedding
+
+    def judge_subject(self, image: ImageSource, aligned: bool = False) -> tuple[Face, np.ndarray]:
+        """The same, with a face for an aligned crop too."""
         if aligned:
-            return None, self.embedder.embed(read_crop(image, self.embedder.size)[None])[0]
-        photo = LazyPhoto(image)
-        face = dominant(self.detector.detect(photo), photo)
-        return face, self.embedder.embed_faces(photo, [face])[0]
+            (face,), (embedding,) = self.embed(image, aligned)
+        else:
+            photo = LazyPhoto(image)
+            (face,), (embedding,) = self.embedder.assess(photo, [dominant(self.detector.detect(photo), photo)])
+        if face.problem:
+            doubt = ", or it is not an aligned crop" * (aligned and face.problem == FEATURELESS)
+            raise NoFaceError(f"{name_of(image)}: the face cannot be judged{doubt}: {face.problem}")
+        return face, embedding
+
+    def checked_crop(self, photo: LazyPhoto) -> np.ndarray:
+        """An image that is said to be aligned. One of a crop's own size is never worth a download to check."""
+        crop = crop_of(photo, self.embedder.size)
+        if self._has_detector or not has_crop_size(photo, self.embedder.size):
+            try:
+                detector = self.detector
+            except FacekitError as error:
+                raise FacekitError(
+                    f"{photo.name}: is {photo.width} x {photo.height}, and only a detector can tell whether that "
+                    f"is an aligned crop: {error}"
+                ) from error
+            check_crop(crop, photo.name, detector)
+        return crop
+
+    @cached_property
+    def _has_detector(self) -> bool:
+        return bool(self._sources[1] or os.environ.get("FACEKIT_DETECTOR")) or is_at_hand(DEFAULTS[DETECTION])
 
     def verify(
         self, a: ImageSource, b: ImageSource, *, aligned: bool = False, threshold: float | None = None
     ) -> Verification:
-        """Whether two photos show the same person, at the model's calibrated threshold."""
+        """Whether two photos show one person. A `threshold` is used as it is; the model's own follows the faces."""
+        model = self.embedder.model
+        base = model.card.require_threshold(model.source) if threshold is None else threshold
+        faces, vectors = zip(*(self.judge_subject(image, aligned) for image in (a, b)), strict=True)
+        calibration = model.card.calibration if threshold is None else None
         if threshold is None:
-            model = self.embedder.model
-            threshold = model.card.require_threshold(model.source)
-        (face_a, first), (face_b, second) = self.embed_subject(a, aligned), self.embed_subject(b, aligned)
-        similarity = float(first @ second)
-        return Verification(similarity >= threshold, similarity, threshold, (face_a, face_b))
+            qualities = np.array([face.quality for face in faces])
+            first, second = caution(np.array(vectors), qualities, base, calibration.crowds if calibration else None)
+            threshold = max(base, min(base + float(first @ second), MAX_THRESHOLD))
+        similarity = float(vectors[0] @ vectors[1])
+        used = (None, None) if aligned else faces
+        far = calibration.far if calibration else None
+        return Verification(similarity >= threshold, similarity, threshold, used, far, tuple(x.quality for x in faces))
 
-    def scan(self, paths: PathLike | Iterable[PathLike], embed: bool = True, aligned: bool = False) -> Iterator[Scan]:
-        """Stream photos, videos and folders of them, in order, on all threads."""
+    def scan(self, paths: Source | Iterable[Source], embed: bool = True, aligned: bool = False) -> Iterator[Scan]:
+        """Stream photos, videos, folders of them, cameras and streams, in order, on all threads."""
         # Now, so that a bad model is one error and not one for each photo.
         _ = aligned or self.detector
         nothing = np.zeros((0, self.embedder.dimension if embed or aligned else 0), np.float32)
-        files = find_files([paths] if isinstance(paths, str | os.PathLike) else paths, MEDIA_SUFFIXES)
-        for is_video, run in itertools.groupby(files, lambda path: has_suffix(path, VIDEO_SUFFIXES)):
-            if not is_video or aligned:
-                photos = list(run)
-                pipeline = self.sized_for(len(photos))
-                for path, result in pipeline.each(partial(pipeline._scan_photo, embed, aligned), photos):
-                    yield Scan(path, [], nothing, str(result)) if isinstance(result, FacekitError) else result
+        files = find_files([paths] if isinstance(paths, str | os.PathLike | int) else paths, MEDIA_SUFFIXES)
+        for moving, run in itertools.groupby(files, is_video):
+            if moving:
+                for path in run:
+                    yield from scan_video(path, self, embed)
                 continue
-            for path in run:
-                try:
-                    yield from scan_video(
-                        path, self.workers.detector, self.embedder if embed else None, self.compute.threads
-                    )
-                except FacekitError as error:
-                    yield Scan(path, [], nothing, str(error))
+            photos = list(run)
+            pipeline = self.sized_for(len(photos))
+            for path, result in pipeline.each(partial(pipeline._scan_photo, embed, aligned), photos):
+                yield Scan(path, [], nothing, str(result)) if isinstance(result, FacekitError) else result
 
     def _scan_photo(self, embed: bool, aligned: bool, path: str) -> Scan:
-        photo = LazyPhoto(path)
-        if aligned:
-            points = tuple(map(tuple, template((photo.height, photo.width)).tolist()))
-            whole = Face((0, 0, photo.width, photo.height), 1.0, points)
-            return Scan(path, [whole], self.embedder.embed(crop_of(photo, self.embedder.size)[None]))
-        faces = self.detector.detect(photo)
-        return (
-            Scan(path, *self.embedder.assess(photo, faces))
-            if embed
-            else Scan(path, faces, np.zeros((0, 0), np.float32))
-        )
+        if embed or aligned:
+            return Scan(path, *self.embed(path, aligned))
+        return Scan(path, self.detect(path), np.zeros((0, 0), np.float32))
 
     def each(
-        self, work: Callable[[Source], Result], sources: Sequence[Source]
-    ) -> Iterator[tuple[Source, Result | FacekitError]]:
+        self, work: Callable[[Item], Result], sources: Sequence[Item]
+    ) -> Iterator[tuple[Item, Result | FacekitError]]:
         """Do some work on many photos, at once in a pipeline for `workers`. One bad photo does not stop the rest."""
 
-        def attempt(source: Source) -> tuple[Source, Result | FacekitError]:
+        def attempt(source: Item) -> tuple[Item, Result | FacekitError]:
             try:
                 return source, work(source)
             except FacekitError as error:

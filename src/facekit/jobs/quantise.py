@@ -10,7 +10,8 @@ from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
 from facekit.data.crop_sets import Cropper
 from facekit.data.photo_set import PhotoSet
-from facekit.evaluation.comparison import Comparison, calibrate_child, compare
+from facekit.evaluation.comparison import Comparison, compare
+from facekit.evaluation.inheritance import calibrate_child
 from facekit.evaluation.protocols import images_of
 from facekit.inference.embedder import Embedder
 from facekit.inference.pipeline import Pipeline

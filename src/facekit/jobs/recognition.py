@@ -13,7 +13,8 @@ from facekit.data.augmentation import PRESETS
 from facekit.data.crop_sets import Cropper
 from facekit.data.dataset import CropDataset
 from facekit.data.photo_set import PhotoSet, record_file
-from facekit.evaluation.comparison import Comparison, calibrate_child, compare
+from facekit.evaluation.comparison import Comparison, compare
+from facekit.evaluation.inheritance import calibrate_child
 from facekit.evaluation.protocols import PairSet, Unseen
 from facekit.export.mtcnn import export_mtcnn
 from facekit.inference.pipeline import Pipeline

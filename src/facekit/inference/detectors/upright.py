@@ -102,8 +102,13 @@ class UprightDetector(Detector):
         rows = suppress(rows, self.overlap) if more else rows
         return sorted(map(Face.from_row, rows), key=lambda face: -face.size)
 
+    @property
+    def sure_score(self) -> float:
+        """What an upright face scores in a close look, and an inverted one hardly ever."""
+        return 0.63 + 0.37 * self.default_score
+
     def _is_sure(self, sighting: _Sighting) -> bool:
-        return sighting.spread < SURE_SPREAD and sighting.score >= 0.63 + 0.37 * self.default_score
+        return sighting.spread < SURE_SPREAD and sighting.score >= self.sure_score
 
     def _placed(self, row: np.ndarray, best: _Sighting) -> np.ndarray:
         """A face that is about upright keeps its box and score."""
