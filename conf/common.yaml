@@ -40,6 +40,12 @@ recover:
 calibration_images: 512
 profile: null
 
+# What latency is measured with. By default: all cores, and the fastest runtime and precision.
+compute:
+  threads: null
+  runtime: null
+  precision: null
+
 hydra:
   run:
     dir: .

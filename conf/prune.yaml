@@ -13,12 +13,6 @@ batch_size: 32
 data:
   augment: recovery
 
-# What latency is measured with. By default: all cores, and the fastest runtime and precision.
-compute:
-  threads: null
-  runtime: null
-  precision: null
-
 hydra:
   sweep:
     dir: .

@@ -16,10 +16,11 @@ from torch_pruning_peer import cut
 from facekit.export.device import device_for
 from facekit.export.to_onnx import export
 from facekit.jobs.configuration import compose
-from facekit.jobs.detection import DetectionTask
+from facekit.jobs.settings import request_of
 from facekit.models.fast_cpu import has_fast_bfloat16, keep_freed_memory
 from facekit.network import Network
 from facekit.runtime.engine import Compute
+from facekit.tasks.kinds import task_for
 
 
 def peer_cut(parent, probe, variant, share):
@@ -75,8 +76,9 @@ else:
     torch.manual_seed(0)
     keep_freed_memory()
     parent = Network.load(options.model)
-    task = DetectionTask(compose("prune", [*settings, *extra]), parent, None)
-    probe = task.probe()
+    config = compose("prune", [*settings, *extra])
+    task = task_for(parent, request_of(config, None, cutting=True))
+    probe = task.probe(parent, config.calibration_images)
     child = peer_cut(parent, probe, options.side, options.share)
     steps = peer_recover(child, parent.module, probe, options.minutes, options.lr)
     print(f"{options.side}: {steps} steps; AP on held-out windows {probe.evaluate(child):.4f}")

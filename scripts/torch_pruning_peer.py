@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import time
 
 import torch
@@ -9,6 +10,7 @@ import torch_pruning as tp
 from safetensors.torch import load_file
 
 from facekit.data.dataset import CropDataset
+from facekit.data.loaders import Loading
 from facekit.models.backbones.mobilefacenet import MobileFaceNet
 from facekit.models.fast_cpu import has_fast_bfloat16, keep_freed_memory
 from facekit.network import Network
@@ -76,7 +78,7 @@ def distil(child, parent, crops, minutes, lr):
     teacher = parent.module.eval().to(memory_format=torch.channels_last)
     optimizer = torch.optim.AdamW(child.parameters(), lr, weight_decay=0, foreach=True)
     start = time.monotonic()
-    for step, batch in enumerate(crops.endless(32), 1):
+    for step, (batch, _) in enumerate(Loading(32).endless(crops), 1):
         if (done := (time.monotonic() - start) / (60 * minutes)) >= 1:
             return step
         images = parent.inputs(batch)
@@ -96,7 +98,7 @@ def run(parent_file, weights, files, variant, share, minutes, lr):
     keep_freed_memory()
     parent = Network.load(parent_file)
     plain = CropDataset(files, (112, 112))
-    batches = [parent.inputs(batch) for batch, _ in zip(plain.endless(32), range(16), strict=False)]
+    batches = [parent.inputs(batch) for batch, _ in itertools.islice(Loading(32).endless(plain), 16)]
     child = prune(WithBatchNorm(weights).eval(), variant, share, batches)
     steps = distil(child, parent, CropDataset(files, (112, 112), augment="recovery"), minutes, lr)
     print(f"Distilled for {steps} steps")

@@ -17,6 +17,9 @@ from torch import Tensor, nn
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.files import PathLike, atomic_path
+from facekit.inference.detectors.base import Detector
+from facekit.inference.detectors.families import FAMILIES
+from facekit.inference.detectors.single_shot import SingleShot
 from facekit.models import backbones
 from facekit.models.arcface_torch import read_backbone
 from facekit.models.onnx_graph.module import OnnxGraph
@@ -24,11 +27,30 @@ from facekit.models.onnx_graph.reader import read_graph
 from facekit.pruning.graph.surgery import match_shapes
 from facekit.pruning.probe import evaluating
 from facekit.runtime.model_file import ModelFile
+from facekit.runtime.preprocessing import plain_graph
 from facekit.runtime.samples import sample_pixels
 
 FORMAT_VERSION = 1
 RECORD_KEY = "facekit"
 WEIGHT_PREFIX = "backbone."
+
+
+@dataclass(frozen=True)
+class InputShape:
+    """A model takes either batches of pictures of one size, or single pictures of any size."""
+
+    # As an ONNX file declares it, with a name for each free axis.
+    declared: tuple[int | str, ...]
+    # Two ways to fill the free axes, as (count, height, width), with which to try a model.
+    trials: tuple[tuple[int, int, int], ...]
+    # The height and width at which to read or trace it.
+    small: tuple[int, int]
+
+    @classmethod
+    def of(cls, card: ModelCard) -> Self:
+        if size := card.input_size:
+            return cls(("batch", 3, *size), ((1, *size), (5, *size)), size)
+        return cls((1, 3, "height", "width"), ((1, 480, 640), (1, 160, 96)), (96, 128))
 
 
 @dataclass
@@ -43,13 +65,11 @@ class Network:
     def from_onnx(cls, model: ModelFile) -> Self:
         if model.card.quantised:
             raise FacekitError(f"{model.source}: is quantised; start from the file that it was made from")
-        if model.card.family == "mtcnn":
-            raise FacekitError(
-                f"{model.source}: detectors of the {model.card.family} family cannot be trained or pruned"
-            )
-        size = model.card.input_size or (64, 64)
+        if (family := model.card.family) and not issubclass(FAMILIES.get(family, Detector), SingleShot):
+            raise FacekitError(f"{model.source}: detectors of the {family} family cannot be trained or pruned")
+        size = InputShape.of(model.card).small
         try:
-            arguments, state = read_graph(model.parse(), (1, 3, *size))
+            arguments, state = read_graph(plain_graph(model), (1, 3, *size))
             module = OnnxGraph(**arguments)
             module.load_state_dict(state)
             # With gradients on, so that an operator that would block them shows now.
@@ -66,8 +86,7 @@ class Network:
     @classmethod
     def load(cls, path: PathLike) -> Self:
         """From a checkpoint, or from anything that names an ONNX model."""
-        # Checkpoints are zip files, and the name is only a hint.
-        if not zipfile.is_zipfile(path) and not str(path).lower().endswith((".ckpt", ".pt", ".pth")):
+        if not is_checkpoint(path):
             return cls.from_onnx(ModelFile.open(path))
         checkpoint = read_checkpoint(path)
         try:
@@ -118,11 +137,18 @@ class Network:
         """From uint8 RGB [batch, height, width, 3] to what the module takes, on its device."""
         pixels = torch.as_tensor(crops, device=next(self.module.parameters()).device)
         pixels = pixels.flip(3) if self.card.colour == "BGR" else pixels
-        return (pixels.permute(0, 3, 1, 2).float() - self.card.mean) / self.card.std
+        mean, std = (torch.as_tensor(x, device=pixels.device) for x in self.card.scaling)
+        return ((pixels - mean) / std).permute(0, 3, 1, 2)
+
+
+def is_checkpoint(path: PathLike) -> bool:
+    """Checkpoints are zip files, and the name is only a hint."""
+    return zipfile.is_zipfile(path) or str(path).lower().endswith((".ckpt", ".pt", ".pth"))
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:
-    with atomic_path(path) as temporary, temporary.open("wb") as file:
+    # One from training holds each person's name and class centre.
+    with atomic_path(path, private=True) as temporary, temporary.open("wb") as file:
         try:
             torch.save(checkpoint, file)
         except RuntimeError as error:

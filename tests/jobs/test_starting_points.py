@@ -9,13 +9,13 @@ import torch
 from facekit.export.to_onnx import export
 from facekit.jobs import settings
 from facekit.jobs.configuration import compose
-from facekit.jobs.recognition import RecognitionTask
 from facekit.models.backbones.face_vit import FaceVit
 from facekit.models.backbones.iresnet import IResNet
 from facekit.models.backbones.mobilefacenet import MobileFaceNet
 from facekit.network import Network
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.onnx_shapes import count_parameters
+from facekit.tasks.kinds import task_for
 from facekit.training.cut_callback import CutCallback
 from facekit.training.trainer import make_trainer
 
@@ -51,8 +51,9 @@ def test_every_backbone_trains_prunes_and_exports(att, tmp_path, request, monkey
     network = settings.network_of(config, name, start)
     first, weights = next(network.module.parameters()), sum(map(torch.numel, network.module.parameters()))
     untrained = first.detach().clone()
-    module = RecognitionTask(config, network, tmp_path).module(settings.recipe_of(config), None, cutting=False)
-    cutting = CutCallback(settings.pruner_of(config, None), calibration_images=4)
+    training = settings.training_of(config, settings.recipe_of(config), None)
+    module = task_for(network, settings.request_of(config, tmp_path, False, training)).module(training)
+    cutting = CutCallback(settings.pruner_of(config), calibration_images=4)
     trainer = make_trainer(tmp_path, [cutting], **config.trainer)
     monkeypatch.setattr(trainer, "save_checkpoint", lambda *_: None)
     trainer.fit(module)
@@ -104,10 +105,13 @@ def fifty_people(lfw, tmp_path):
 
 def test_a_fine_tune_that_harms_keeps_the_parent(facekit, recogniser, fifty_people):
     ruinous = ["optimizer.lr=0.3", "trainer.max_epochs=1"]
-    outcome = facekit("train", "experiment=finetune", f"model={recogniser}", fifty_people, "out=run", *ruinous)
-    assert "140 photos of 35 people" in outcome.err and "made it worse (" in outcome.out
+    outcome = facekit(
+        "train", "experiment=finetune", f"model={recogniser}", fifty_people, "out=run", *ruinous, "--json"
+    )
+    assert "140 photos of 35 people" in outcome.err and "worse (" in outcome.json["child"]["verdict"]
     parent, kept, tuned = (ModelFile.open(x) for x in (recogniser, "run/model.onnx", "run/tuned.onnx"))
-    assert kept.card == parent.card
+    # Galleries know a model by its fingerprint.
+    assert (kept.card, kept.fingerprint) == (parent.card, parent.fingerprint)
     assert (tuned.card.licence, tuned.card.training_data) == ("tests only", "CASIA; people")
 
 

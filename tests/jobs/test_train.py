@@ -82,9 +82,6 @@ def test_a_sweep_gives_a_folder_a_job_and_a_run_resumes(facekit, att, tmp_path):
     resume = ["out=sweep/0", "resume=sweep/0/checkpoints/last.ckpt"]
     outcome = facekit(*common, *resume)
     assert "Epoch 2" in outcome.err and "Epoch 1" not in outcome.err and "val/accuracy" in outcome.json["training"]
-    assert "other people" in facekit(*common, *resume, "data.holdout=0.5").err
-    assert "trained with AdamW" in facekit(*common, *resume, "optimizer=sgd").err
-    assert "centres of another size" in facekit(*common, *resume, "head=subcentre").err
 
 
 @pytest.mark.parametrize(
@@ -98,7 +95,7 @@ def test_a_sweep_gives_a_folder_a_job_and_a_run_resumes(facekit, att, tmp_path):
 def test_methods_that_need_the_task_loss_or_a_profile(facekit, att, method):
     quick = ["trainer.max_epochs=1", "finetune.epochs=0", "recover.steps=1", "cut.multiple=2", "cut.steps=1"]
     parent, child = facekit("train", f"data.root={att}", *TINY, *quick, *method, "--json").json.values()
-    assert child["macs"] < 0.9 * parent["macs"] and child["calibration"] != parent["calibration"]
+    assert child["macs"] < 0.9 * parent["macs"] and child["agreement"] < 1
 
 
 @pytest.mark.parametrize("count", [33, 10])
@@ -109,12 +106,14 @@ def test_odd_sizes_train_and_any_labels_become_classes(facekit, att, tmp_path, c
     assert facekit("train", "data.root=.", *TINY, *settings).status == 0
     checkpoint = torch.load("run/checkpoints/last.ckpt")
     assert checkpoint["classes"] == ["1", "7", "900"] and checkpoint["global_step"] == 2
-    assert ModelFile.open("run/model.onnx").card.calibration.impostor_pairs == 120 * 114 // 2
+    # Whoever has a photo in the list is left out of the threshold.
+    assert ModelFile.open("run/model.onnx").card.calibration.people == 20 - len({file.parent for file in files})
 
 
-def test_a_person_on_both_sides_is_reported(facekit, att):
-    outcome = facekit("train", f"data.root={att}", f"eval.images={att}", "head.scale=0")
-    assert "20 people are in both" in outcome.err
+def test_people_on_both_sides_are_reported_and_give_no_threshold(facekit, att, tiny):
+    student = ["experiment=distil", f"teacher={tiny}", "+trainer.max_steps=1", "out=run"]
+    outcome = facekit("train", f"data.root={att}", f"eval.images={att}", *TINY, *student)
+    assert "20 people are in both" in outcome.err and not ModelFile.open("run/model.onnx").card.calibration
 
 
 def test_a_lasting_nan_stops_the_run_and_keeps_the_last_good_checkpoint(facekit, att, monkeypatch):

@@ -1,5 +1,8 @@
 """The four methods against worked examples, through the classes that users select."""
 
+import json
+from pathlib import Path
+
 import pytest
 import torch
 from torch import nn
@@ -13,6 +16,12 @@ from facekit.pruning.masks.dynamic_mask import DynamicMask
 from facekit.pruning.probe import Probe
 from facekit.pruning.pruner import Pruner
 from facekit.pruning.repair.recovery import Recovery
+
+
+@pytest.fixture(scope="module")
+def vectors():
+    """Small inputs, and the outputs that plain loops give for them when they follow docs/methods."""
+    return json.loads(Path(__file__).with_name("method-vectors.json").read_text())
 
 
 def tensor(values):

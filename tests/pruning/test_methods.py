@@ -3,16 +3,21 @@
 import copy
 from dataclasses import replace
 
+import onnx.parser
 import pytest
 import torch
+from torch import nn
 
 from facekit import FacekitError
+from facekit.models.onnx_graph.module import OnnxGraph
+from facekit.models.onnx_graph.reader import read_graph
 from facekit.pruning.criteria.base import best
 from facekit.pruning.criteria.feature_svd import FeatureSvd, singular_value_sums
 from facekit.pruning.criteria.gradient_count import GradientCount
 from facekit.pruning.criteria.latency_sensitivity import LatencySensitivity
 from facekit.pruning.criteria.reconstruction import elimination_order
 from facekit.pruning.cutting import choose_channels, cut_copy
+from facekit.pruning.graph.features import activated_outputs
 from facekit.pruning.graph.layers import LayerSelector
 from facekit.pruning.graph.surgery import silence
 from facekit.pruning.masks.base import Masking
@@ -98,19 +103,48 @@ def test_the_zero_variant_zeroes_what_it_does_not_count(subject, refit):
     subject, criterion = replace(subject, groups=subject.groups[1:]), GradientCount(variant="zero")
     kept = choose_channels(criterion, subject, lambda group, _: group.width - 4)
     child = cut_copy(criterion, subject, kept, refit)
-    counted = criterion.weight_masks()["down.0"][kept[subject.groups[-1]]]
+    counted = criterion.weight_masks(subject)["down.0"][kept[subject.groups[-1]]]
     assert (child.down[0].weight != 0).equal(counted) and not counted.all()
 
 
-def test_resize_starts_from_fresh_weights(subject):
-    hidden = subject.groups[1]
-    removed, resized = (
-        cut_copy(GradientCount(action=action), subject, {hidden: torch.arange(8)}, True)
-        for action in ("remove", "resize")
-    )
-    original = subject.model.expand[0].weight[:8]
-    assert removed.expand[0].weight.equal(original)
-    assert resized.expand[0].weight.shape == original.shape and not resized.expand[0].weight.isclose(original).any()
+def test_a_criterion_remembers_nothing(subject):
+    used = GradientCount(variant="zero")
+    used.scores(replace(subject, targets=frozenset(["down.0"]), groups=subject.groups[2:]), subject.groups[2:])
+    kept = {subject.groups[1]: torch.arange(8)}
+    first, second = (cut_copy(x, subject, kept, False).state_dict() for x in (used, GradientCount(variant="zero")))
+    assert vars(used) == vars(GradientCount(variant="zero")) and all(first[key].equal(second[key]) for key in first)
+
+
+SPELLINGS = {
+    "silu": ("s = Sigmoid(c) a = Mul(c, s)", nn.SiLU()),
+    "gelu": ("d = Div(c, root) e = Erf(d) p = Add(e, one) m = Mul(c, p) a = Mul(m, half)", nn.GELU()),
+    "hardswish": ("s = HardSigmoid<alpha = 0.16666667, beta = 0.5>(c) a = Mul(c, s)", nn.Hardswish()),
+    "clipped": ("p = Add(c, three) s = Clip(p, zero, six) m = Mul(c, s) a = Div(m, six)", nn.Hardswish()),
+    "mish": ("s = Softplus(c) t = Tanh(s) a = Mul(c, t)", nn.Mish()),
+    "relu": ("a = Relu(c)", nn.ReLU()),
+}
+
+
+@pytest.mark.parametrize("name", SPELLINGS)
+@pytest.mark.parametrize("after", ["y = Conv(a, w)", "g = GlobalAveragePool(a) y = Mul(a, g)", "y = Add(a, x)"])
+def test_a_map_is_read_after_an_activation_of_several_nodes(probe, name, after):
+    nodes, activation = SPELLINGS[name]
+    numbers = {"root": 2**0.5, "one": 1.0, "half": 0.5, "three": 3.0, "zero": 0.0, "six": 6.0}
+    constants = ", ".join(f"float {key} = {{{value}}}" for key, value in numbers.items())
+    graph = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["" : 13]>
+        g (float[n, 3, 16, 16] x) => (float[n, 3, 16, 16] y)
+        <float[3, 3, 1, 1] w = {{1, -2, 3, 0.5, 1, -1, 2, 0, -3}}, {constants}> {{ c = Conv(x, w) {nodes} {after} }}""")
+    arguments, state = read_graph(graph, (1, 3, 16, 16))
+    model = OnnxGraph(**arguments)
+    model.load_state_dict(state)
+    layer, convolution = next(model.named_children())
+    found = next(activated_outputs(model, [layer], probe))[layer]
+    assert found.allclose(activation(convolution(probe.batches[0][0])), atol=1e-4)
+
+
+def test_a_map_ends_before_the_next_block_s_normalisation(lifelike, probe):
+    model = lifelike(nn.Sequential(nn.Conv2d(3, 4, 1), nn.BatchNorm2d(4), nn.ReLU(True), nn.BatchNorm2d(4), nn.ReLU()))
+    assert next(activated_outputs(model, ["0"], probe))["0"].equal(model[:3](probe.batches[0][0]))
 
 
 def test_latency_sensitivity_targets_slow_convolutions_and_scores_the_signed_sum(subject, device):

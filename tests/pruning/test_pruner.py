@@ -3,12 +3,15 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torch import nn
 
 from facekit import FacekitError
+from facekit.evaluation.profile import Profile
 from facekit.jobs import settings
 from facekit.jobs.configuration import compose
 from facekit.pruning.allocation.damage import measured_damage
 from facekit.pruning.budget import Budget, Meter
+from facekit.pruning.criteria.gradient_count import GradientCount
 from facekit.pruning.criteria.magnitude import Magnitude
 from facekit.pruning.criteria.random import Random
 from facekit.pruning.criteria.reconstruction import Reconstruction
@@ -27,7 +30,7 @@ def share(child, parent, probe, kind="macs", device=None):
 
 
 def configured(*overrides):
-    return settings.pruner_of(compose("prune", ["recover.minutes=0", "cut.multiple=2", *overrides]), None)
+    return settings.pruner_of(compose("prune", ["recover.minutes=0", "cut.multiple=2", *overrides]))
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -41,13 +44,20 @@ def test_every_method_meets_every_budget(small, probe, device, method, kind):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_every_method_has_its_own_mode(small, probe, device, method):
-    harder = {
-        "gradient_count": ["pruning.criterion.coefficient=0.9"],
-        "latency_sensitivity": ["pruning.criterion.max_loss=0.05"],
-    }
-    child = configured(f"pruning={method}", *harder.get(method, [])).prune(small, probe, device).model
-    assert share(child, small, probe) < 0.95
+def test_every_method_cuts_by_its_own_rule_with_the_shipped_settings(probe_for, device, method):
+    """Half of the first layer's filters are tiny and never get past their ReLU."""
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 64, 3, 2), nn.ReLU(), nn.Conv2d(64, 12, 7), nn.Flatten()).eval()
+    model[0].weight.data[::2] *= 1e-4
+    model[0].bias.data[::2] = -1
+    probe, device = probe_for(model), replace(device, read_profile=lambda: Profile("", "", {"0": 1.0, "2": 1.0}, 0.0))
+    pruner = settings.pruner_of(compose("prune", [f"pruning={method}", "recover.minutes=0"]))
+    child = pruner.prune(model, probe, device).model
+    assert len(child[0].weight) in (16, 32, 48)
+    if method not in ("random", "gradient_count"):
+        assert measured_damage(child, model, probe) < 1e-3
+    if method == "gradient_count":
+        assert (child[0].bias == -1).sum() < 16
 
 
 def test_a_rate_is_rounded_up_to_the_multiple_and_only_targets_shrink(small, probe, device):
@@ -106,9 +116,34 @@ def test_masks_and_cuts_combine(small, probe, device):
     assert share(child, small, probe) <= 0.4 and (child.down[0].weight == 0).float().mean() >= 0.4
 
 
-def test_protected_layers_keep_their_filters(small, probe, device):
-    child = replace(PLAIN, budget=Budget(macs=0.6)).prune(small, replace(probe, protected=("project.0",)), device).model
-    assert len(child.stem[0].weight) == 16
+def test_a_cut_that_removes_nothing_is_refused(small, probe, device):
+    with pytest.raises(FacekitError, match="removes no channel"):
+        Pruner(Magnitude(0.1), recovery=Recovery(0)).prune(small, probe, device)
+
+
+def test_resize_scores_trained_weights_at_every_cut_and_ends_with_fresh_ones(small, probe, device):
+    def inherited(model):
+        return bool(torch.isin(model.stem[0].weight, small.stem[0].weight).all())
+
+    class Watched(GradientCount):
+        def scores(self, subject, groups):
+            seen.append(inherited(subject.model))
+            return super().scores(subject, groups)
+
+    seen = []
+    pruner = replace(PLAIN, criterion=Watched(action="resize"), budget=Budget(macs=0.3, spread="uniform"), multiple=1)
+    child = pruner.prune(small, probe, device).model
+    assert seen == [True] * 3 and not torch.isin(child.stem[0].weight, small.stem[0].weight).any()
+    assert child.stem[2].weight.eq(0.25).all() and len(child.stem[0].weight) < 16
+
+
+@pytest.mark.parametrize("masking", [None, Masking(DynamicMask())])
+def test_a_recovery_that_does_harm_is_dropped(small, probe, device, masking):
+    gentle = replace(PLAIN, criterion=None, budget=Budget(), masking=masking)
+    untrained, harmed = (
+        replace(gentle, recovery=Recovery(steps=steps, lr=30)).prune(small, probe, device).model for steps in (0, 8)
+    )
+    assert all(value.equal(untrained.state_dict()[key]) for key, value in harmed.state_dict().items())
 
 
 def test_recovery_that_diverges_says_so(small, probe, device):

@@ -6,13 +6,14 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
+from facekit import FacekitError
 from facekit.pruning.budget import Budget
 from facekit.pruning.criteria.feature_svd import FeatureSvd
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.masks.dynamic_mask import DynamicMask
 from facekit.pruning.pruner import Pruner
 from facekit.pruning.repair.recovery import Recovery
-from facekit.training.cut_callback import CutCallback
+from facekit.training.cut_callback import CutCallback, take_saved_shapes
 from facekit.training.mask_callback import MaskCallback
 
 
@@ -40,6 +41,9 @@ class Theirs(pl.LightningModule):
     def validation_step(self, *_):
         self.validated.append(self.zeros())
 
+    def on_load_checkpoint(self, checkpoint):
+        take_saved_shapes(self, checkpoint)
+
     def configure_optimizers(self):
         return torch.optim.SGD(self.parameters(), 0.05)
 
@@ -61,6 +65,7 @@ def fit(module, data, callbacks, **settings):
         **settings,
     )
     trainer.fit(module, DataLoader(data, 8), DataLoader(data, 32))
+    return trainer
 
 
 def test_epochs_train_dense_and_validate_masked(data):
@@ -95,3 +100,24 @@ def test_a_cut_follows_the_fit_and_the_module_trains_on(data, budget):
     assert weight.numel() < 0.6 * 32 * 16 * 9
     fit(module, data, [], max_epochs=1)
     assert not module.net[2].weight.equal(weight)
+
+
+def test_a_frozen_batch_norm_keeps_its_statistics_under_a_mask(data):
+    module = Theirs()
+    module.net[3].eval().running_mean.fill_(0.25)
+    fit(module, data, [MaskCallback(Masking(DynamicMask()), backbone="net")], max_epochs=2)
+    assert module.zeros() >= 0.4 and module.net[3].running_mean.eq(0.25).all()
+
+
+def test_an_unreachable_budget_is_refused_before_the_first_step(data):
+    module = Theirs()
+    with pytest.raises(FacekitError, match="out of reach"):
+        fit(module, data, [CutCallback(Pruner(FeatureSvd(), Budget(macs=0.01)), "net")], max_epochs=1)
+    assert not module.trained
+
+
+def test_a_cut_module_loads_from_its_checkpoint(data, tmp_path):
+    module, pruner = Theirs(), Pruner(FeatureSvd(), Budget(macs=0.5), recovery=Recovery(0), multiple=4)
+    fit(module, data, [CutCallback(pruner, "net")], max_epochs=1).save_checkpoint(tmp_path / "cut.ckpt")
+    loaded, images = Theirs.load_from_checkpoint(tmp_path / "cut.ckpt"), data.tensors[0]
+    assert loaded.net[2].weight.numel() < 32 * 16 * 9 and loaded.eval().net(images).equal(module.eval().net(images))

@@ -11,13 +11,12 @@ from pathlib import Path
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from facekit.core.errors import FacekitError, first_line
-from facekit.jobs.configuration import config_folder
+from facekit.jobs.configuration import config_folder, quoted, with_literal_paths
 
 
 @contextmanager
@@ -45,6 +44,7 @@ def run(command: str, arguments: list[str]) -> int:
     folders.add_argument("--config-dir", "-cd")
     folders.add_argument("--multirun", "-m", action="store_true")
     found, arguments = folders.parse_known_args(arguments)
+    arguments = [with_literal_paths(argument, found.multirun) for argument in arguments]
     flags = ["--config-dir", found.config_dir] if found.config_dir else []
 
     def task(config: DictConfig) -> None:
@@ -57,7 +57,7 @@ def run(command: str, arguments: list[str]) -> int:
             from facekit.jobs import train
 
             out = Path(str(config.out), str(job.job.num) if found.multirun else "")
-            sys.argv.append(f"out={QuotedString(str(out), Quote.single).with_quotes()}")
+            sys.argv.append(f"out={quoted(str(out))}")
             comparison = train.run(config, out)
             if not comparison and as_json and train.is_main_process():
                 print(json.dumps(json.loads((out / "metrics.json").read_bytes())))

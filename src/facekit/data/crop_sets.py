@@ -11,12 +11,11 @@ import numpy as np
 
 from facekit.core.alignment import TEMPLATE_SIZE
 from facekit.core.errors import FacekitError
-from facekit.core.files import PathLike
 from facekit.core.image import LazyPhoto, crop_of
 from facekit.core.parallel import ordered_map, progress, usable_cores
 from facekit.data.image_table import ImageTable
 from facekit.data.photo_set import PhotoSet, report_left_out
-from facekit.evaluation.protocols import FOLDS, PairSet, Unseen, from_people, read_protocol
+from facekit.evaluation.protocols import FOLDS, PairSet, Unseen, from_people
 from facekit.inference.cropping import Chooser, align_all
 from facekit.inference.pipeline import Pipeline
 from facekit.inference.prominence import dominant, most_prominent
@@ -91,17 +90,8 @@ class Cropper:
             photos = replace(photos, images=ImageTable.of_paths(paths))
         return photos.only(np.array([not isinstance(result, FacekitError) for result in results]))
 
-    def protocol(self, pairs: PathLike | None, images: PathLike | None, trained_on: PhotoSet) -> PairSet:
-        """A user's own pairs or folder. Here a missing face is an error, since a pair may not be skipped."""
-        protocol = read_protocol(pairs, images)
-        if shared := sorted(set(protocol.people or ()) & set(trained_on.names)):
-            log.warning(
-                "%s people are in both %s and %s (%s first), which flatters the accuracy",
-                len(shared),
-                trained_on.source,
-                protocol.source,
-                shared[0],
-            )
+    def protocol(self, protocol: PairSet) -> PairSet:
+        """A user's own pairs or folder, as crops. Here a missing face is an error, since a pair may not be skipped."""
         if protocol.aligned:
             return protocol
         results = self.crops(ImageTable.of_paths(protocol.images), most_prominent)

@@ -1,4 +1,4 @@
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -53,9 +53,3 @@ class CropDataset(Dataset[tuple[np.ndarray, int]]):
     def batch(self, indices: Sequence[int]) -> tuple[np.ndarray, list[int]]:
         crops, labels = zip(*(self[index] for index in indices), strict=True)
         return np.stack(crops), list(labels)
-
-    def endless(self, batch_size: int) -> Iterator[np.ndarray]:
-        while True:
-            order = torch.randperm(len(self))
-            for start in range(0, max(len(self) - batch_size, 0) + 1, batch_size):
-                yield self.batch(order[start : start + batch_size].tolist())[0]

@@ -4,7 +4,7 @@ A list of Python objects would be copied, page by page, into every loader proces
 """
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
@@ -47,6 +47,10 @@ class ImageTable(Sequence[Any]):
         """One image or, for a slice or an array, those images."""
         keys = self.keys[index]
         return ImageTable(self.store, keys) if keys.ndim else self.store.read(int(keys))
+
+    def paths(self) -> Iterable[str]:
+        """Its files. Records have none."""
+        return self if isinstance(self.store, _Paths) else ()
 
     def name(self, index: int) -> str:
         return self.store.name(int(self.keys[index]))

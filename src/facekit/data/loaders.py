@@ -53,6 +53,17 @@ class Loading:
             **self._settings(),
         )
 
+    def endless(self, dataset: Any, collate: Any = None) -> Iterator[Any]:
+        """Shuffled batches without end, drawn from torch's own random stream."""
+
+        def batches() -> Iterator[list[tuple[int, int]]]:
+            while True:
+                order = torch.randperm(len(dataset))
+                for start in range(0, max(len(dataset) - self.batch_size, 0) + 1, self.batch_size):
+                    yield [(x, int(torch.randint(2**62, ()))) for x in order[start : start + self.batch_size].tolist()]
+
+        return iter(DataLoader(dataset, batch_sampler=batches(), collate_fn=collate, **self._settings()))
+
     def validation(self, dataset: Any, collate: Any = None) -> DataLoader[Any]:
         return DataLoader(dataset, self.batch_size, collate_fn=collate, **self._settings())
 

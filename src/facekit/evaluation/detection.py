@@ -22,6 +22,7 @@ MIN_OVERLAP, THRESHOLDS = 0.5, 1000
 
 
 def detect_scenes(pipeline: Pipeline, paths: Sequence[str]) -> list[np.ndarray | FacekitError]:
+    pipeline = pipeline.sized_for(len(paths))
     detector = pipeline.detector
     results = pipeline.each(lambda path: detector.rows(LazyPhoto(path)), paths)
     return [rows for _, rows in progress(results, "Detecting", len(paths))]

@@ -47,7 +47,7 @@ def compare_detectors(
     truth = "the parent's own detections" if model_labelled else "their labels"
     notes = [
         f"{speed_note(*facts)} That is the network alone, on 640 x 480 pixels.",
-        f"Average precision is over {len(scenes):,} photos that pruning and training did not use, against {truth}.",
+        f"Average precision is over {len(scenes):,} photos, against {truth}.",
     ]
     # Where the two disagree most.
     shown = np.argsort([-abs(len(a) - len(b)) / (len(a) + 5) for a, b in zip(*sure, strict=True)])[:PICTURES]

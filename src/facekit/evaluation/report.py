@@ -11,6 +11,7 @@ from facekit.core.files import PathLike, write_bytes
 from facekit.core.image import LazyPhoto, encode_image, resize
 from facekit.evaluation import plots
 from facekit.evaluation.table import Table
+from facekit.evaluation.terms import at_rate, terms_in
 from facekit.evaluation.verification import Evaluation
 
 EXAMPLES = 4
@@ -26,15 +27,18 @@ def write_report(
     widths: Mapping[str, tuple[int, int]] | None = None,
     thresholds: Sequence[float | None] = (),
     pictures: Sequence[Sequence[tuple[str, bytes]]] = (),
+    verdict: str = "",
 ) -> None:
     """`thresholds` are the models' own. Without one, the pictures use the threshold that is best on these pairs."""
     models = []
     for index, result in enumerate(results):
-        threshold = (thresholds[index] if thresholds else None) or result.threshold
+        stored = thresholds[index] if thresholds else None
+        threshold = stored or result.threshold
         models.append(
             {
                 "name": result.name,
                 "threshold": threshold,
+                "stored": bool(stored),
                 "histogram": _url(plots.histogram(result, threshold)),
                 "examples": _examples(result, threshold),
             }
@@ -42,6 +46,8 @@ def write_report(
     environment = jinja2.Environment(loader=jinja2.PackageLoader("facekit.evaluation"), autoescape=True)
     page = environment.get_template("report.html").render(
         title=title,
+        verdict=verdict or _verdict(results),
+        terms=terms_in(table),
         table=table,
         notes=notes,
         models=models,
@@ -49,7 +55,16 @@ def write_report(
         roc=results and _url(plots.roc(results)),
         channels=widths and _url(plots.channels(widths)),
     )
-    write_bytes(path, page.encode(errors="replace"))
+    write_bytes(path, page.encode(errors="replace"), private=True)
+
+
+def _verdict(results: Sequence[Evaluation]) -> str:
+    sentences = []
+    for result in sorted(results, key=lambda result: -result.accuracy):
+        sentences.append(f"{result.name} decides {result.accuracy:.2%} of the test pairs rightly.")
+        if far := next((far for far in (1e-4, 1e-3, 1e-2, 1e-1) if result.scores.supports(far)), None):
+            sentences.append(f"{at_rate(far)}, it accepts {result.scores.tar_at(far):.1%} of the same-person pairs.")
+    return " ".join(sentences)
 
 
 def _url(content: bytes, kind: str = "png") -> str:

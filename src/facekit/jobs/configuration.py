@@ -1,9 +1,23 @@
 """Where the Hydra configuration lives. No torch, so that `--help` is quick."""
 
+import contextlib
+import os
+import re
 from pathlib import Path
 
 import hydra
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
 from omegaconf import DictConfig
+
+# The settings that hold a path or a name. Hydra's grammar would refuse `josé`, and read `2024_01` as a number.
+_TEXT = re.compile(
+    r"(\+{0,2}(?:model|teacher|out|resume|profile|licence|data\.(?:root|list|detector|name)|eval\.\w+)=)(.+)", re.DOTALL
+)
+_LIST_OF_TEXTS = re.compile(r"(\+{0,2}also_score=)\[([^'\"]+)\]", re.DOTALL)
+# A sweep that is more than values between commas.
+_HYDRA_SWEEP = re.compile(r"['\"]|(?:choice|range|glob|sort|shuffle)\(|.*(?:\$\{|\\,)")
 
 
 def config_folder() -> Path:
@@ -14,4 +28,31 @@ def config_folder() -> Path:
 
 def compose(name: str, overrides: list[str]) -> DictConfig:
     with hydra.initialize_config_dir(str(config_folder()), version_base="1.3"):
-        return hydra.compose(name, overrides)
+        return hydra.compose(name, [with_literal_paths(override) for override in overrides])
+
+
+def with_literal_paths(override: str, sweeping: bool = False) -> str:
+    """The override, quoted so that Hydra takes a path for the path that it is. In a sweep, commas part paths."""
+    if match := _LIST_OF_TEXTS.fullmatch(override):
+        return f"{match[1]}[{','.join(_literal(text.strip()) for text in match[2].split(','))}]"
+    if not (match := _TEXT.fullmatch(override)):
+        return override
+    if not sweeping or os.path.exists(match[2]):
+        return match[1] + _literal(match[2])
+    return override if _HYDRA_SWEEP.match(match[2]) else match[1] + ",".join(map(_literal, match[2].split(",")))
+
+
+def quoted(text: str) -> str:
+    return QuotedString(text, Quote.single).with_quotes()
+
+
+def _literal(text: str) -> str:
+    if not os.path.exists(text):
+        # What Hydra reads as null, or as text after quotes and escapes, still means that.
+        with contextlib.suppress(HydraException):
+            value = OverridesParser.create().parse_override(f"key={text}").value()
+            if value is None:
+                return text
+            text = value if isinstance(value, str) else text
+    # A shell leaves `~` alone after `key=`.
+    return quoted(os.path.expanduser(text))

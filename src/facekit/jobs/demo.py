@@ -3,7 +3,6 @@
 import importlib.metadata
 import logging
 import shlex
-import shutil
 from pathlib import Path
 
 from torch import nn
@@ -15,7 +14,7 @@ from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.verification import Evaluation
 from facekit.export.mtcnn import export_mtcnn
 from facekit.inference.pipeline import Pipeline
-from facekit.jobs import settings, train
+from facekit.jobs import run_folder, settings, train
 from facekit.jobs.configuration import compose
 from facekit.jobs.prepare import prepare
 from facekit.tasks.recognition.probe import embed_crops
@@ -25,7 +24,7 @@ log = logging.getLogger(__name__)
 PEOPLE, PHOTOS_EACH, UNSEEN_PEOPLE = 40, 10, 10
 PGM_BYTES = 14 + 92 * 112
 PREFACE = (
-    "A model trained on 400 photos is a demonstration: do not use it to recognise anyone. "
+    "A model trained on {photos} photos is a demonstration: do not use it to recognise anyone. "
     "The photos are the Database of Faces, by AT&T Laboratories Cambridge."
 )
 
@@ -41,10 +40,7 @@ def att_photo(person: int, number: int) -> bytes:
 def run(out: Path, overrides: list[str]) -> str:
     """Returns what to tell the user."""
     claim_folder(out, ".facekit-demo", b"", "demo")
-    for earlier in ("checkpoints", "finetune", "tensorboard"):
-        shutil.rmtree(out / earlier, ignore_errors=True)
-    for earlier in ("model.onnx", "model.ckpt", "metrics.csv"):
-        (out / earlier).unlink(missing_ok=True)
+    run_folder.clear(out)
 
     log.info("1/4 Aligning the AT&T faces with MTCNN")
     export_mtcnn().save(out / "mtcnn.onnx")

@@ -1,5 +1,7 @@
-"""`facekit prune`: cut, refit, recover, export, report."""
+"""`facekit prune`: compress a trained model."""
 
+import itertools
+import os
 import tempfile
 from pathlib import Path
 
@@ -7,41 +9,40 @@ import torch
 from omegaconf import DictConfig
 
 from facekit.core.errors import FacekitError
-from facekit.core.files import check_model_target
+from facekit.core.files import COMPARISON, MODEL, REPORT, check_output
+from facekit.core.parallel import usable_cores
 from facekit.evaluation.comparison import Comparison
-from facekit.export.device import device_for
-from facekit.export.to_onnx import export
+from facekit.export.to_onnx import load_parent
 from facekit.jobs import settings
-from facekit.jobs.prune_report import report
-from facekit.jobs.tasks import task_for
+from facekit.jobs.compress import Plan, Target, compress
 from facekit.models.fast_cpu import keep_freed_memory
-from facekit.network import Network
-from facekit.runtime.engine import Compute
-from facekit.runtime.model_file import ModelFile
+from facekit.tasks.kinds import task_for
 
 
-def run(config: DictConfig) -> Comparison:
-    out = Path(str(config.out))
-    check_model_target(out, str(config.model))
-    pruner = settings.pruner_of(config, settings.masking_of(config))
-    if pruner.criterion is None and pruner.masking is None:
+def run(config: DictConfig) -> Comparison | None:
+    target = _target(config)
+    if not config.pruning:
         raise FacekitError("pruning=none leaves nothing to do")
-    compute = Compute(**{key: value for key, value in config.compute.items() if value is not None})
     torch.manual_seed(config.seed)
-    torch.set_num_threads(compute.threads)
+    torch.set_num_threads(usable_cores())
     keep_freed_memory()
-    parent = Network.load(str(config.model))
-    # Before any work: this proves that torch runs the model as the runtimes do, and that it can be written.
-    before = export(parent)
+    parent, baseline = load_parent(str(config.model))
+    plan = Plan.checked(config, parent)
     parent.module.to("cuda" if torch.cuda.is_available() else "cpu")
-    device = device_for(parent, compute, config.profile)
-    with tempfile.TemporaryDirectory() as folder:
-        task = task_for(config, parent, Path(folder))
-        pruned = pruner.prune(parent.module, task.probe(), device)
-        child = parent.child(pruned.model, out.stem)
-        # Hours of recovery must outlive a failed export.
-        child.save(out.with_suffix(".pruned.ckpt"))
-        task.calibrated(before, export(child), compute).save(out)
-        out.with_suffix(".pruned.ckpt").unlink()
-        comparison = task.compare(before, ModelFile.open(out), compute)
-        return report(comparison, parent, child, pruned.obstacles, out.with_suffix(".report.html"))
+    with tempfile.TemporaryDirectory() as scratch:
+        task = task_for(parent, settings.request_of(config, Path(scratch), cutting=True))
+        comparison = compress(plan, task, parent, baseline, target)
+    target.checkpoint.unlink()
+    return comparison
+
+
+def _target(config: DictConfig) -> Target:
+    out = Path(str(config.out))
+    inputs = [str(x) for x in (config.model, config.profile, config.data.detector) if x]
+    check_output(out, MODEL, *inputs)
+    page = out.with_suffix(".report.html")
+    check_output(page, REPORT, *inputs)
+    check_output(page.with_suffix(".json"), COMPARISON, *inputs)
+    # One that is there already holds the only copy of an earlier run's work.
+    spares = (out.with_suffix(f".pruned{number or ''}.ckpt") for number in itertools.count())
+    return Target(out.stem, out, next(path for path in spares if not os.path.lexists(path)), page)

@@ -1,11 +1,12 @@
 """From a resolved configuration to objects."""
 
 import copy
+import functools
 import importlib.util
 import os
 import re
 import sys
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import hydra
 import torch
 from omegaconf import DictConfig, OmegaConf
 
-from facekit.core.card import DETECTION, RECOGNITION, ModelCard
+from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError, check_at_least, first_line
 from facekit.core.parallel import usable_cores
 from facekit.data.loaders import Loading
@@ -24,6 +25,8 @@ from facekit.pruning.graph.layers import LayerSelector
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.pruner import Pruner
 from facekit.pruning.repair.recovery import Recovery
+from facekit.runtime.engine import Compute
+from facekit.tasks.base import Data, Request, Scoring, Training
 from facekit.training.module import Recipe
 
 
@@ -40,43 +43,47 @@ def build(config: DictConfig, **extra: Any) -> Any:
         raise FacekitError(f"cannot build {config.get('_target_')}: {first_line(error.__cause__ or error)}") from error
 
 
-def masking_of(config: DictConfig) -> Masking | None:
-    rule = config.pruning.get("mask")
-    return Masking(build(rule), LayerSelector(**config.layers)) if rule else None
-
-
-def pruner_of(config: DictConfig, masking: Masking | None) -> Pruner:
-    criterion, budget = config.pruning.get("criterion"), Budget(**config.budget)
+def pruner_of(config: DictConfig) -> Pruner:
+    criterion, rule, budget = config.pruning.get("criterion"), config.pruning.get("mask"), Budget(**config.budget)
     if not budget.kind and config.pruning.get("default_macs"):
         budget = replace(budget, macs=config.pruning.default_macs)
-    check_at_least("calibration_images", config.calibration_images, 2)
-    return Pruner(
-        criterion and build(criterion),
-        budget,
-        LayerSelector(**config.layers),
-        Recovery(**config.recover),
-        masking,
-        **config.cut,
-    )
+    layers = LayerSelector(**config.layers)
+    masking = Masking(build(rule), layers) if rule else None
+    return Pruner(criterion and build(criterion), budget, layers, Recovery(**config.recover), masking, **config.cut)
 
 
-def recipe_of(config: DictConfig) -> Recipe:
+def compute_of(config: DictConfig) -> Compute:
+    return Compute(**{str(key): value for key, value in config.compute.items() if value is not None})
+
+
+def loading_of(config: DictConfig) -> Loading:
     check_at_least("batch_size", config.batch_size, 2)
-    check_at_least("optimizer.lr", config.optimizer.lr, 0.0)
     check_at_least("seed", config.seed, 0)
     workers = config.data.workers
     if workers is None:
         # On a CPU, loading is a small share of a step. A GPU leaves all the cores to it.
-        on_gpu = torch.cuda.is_available() and config.trainer.accelerator != "cpu"
+        on_gpu = torch.cuda.is_available() and OmegaConf.select(config, "trainer.accelerator") != "cpu"
         workers = min(16, usable_cores() // (torch.cuda.device_count() if on_gpu else 8))
     check_at_least("data.workers", workers, 0)
-    return Recipe(
-        build(config.optimizer),
-        Loading(config.batch_size, workers, config.seed),
-        Schedule(config.warm_up, config.minutes),
-        config.freeze_norm,
-        config.compile,
-    )
+    return Loading(config.batch_size, workers, config.seed)
+
+
+def recipe_of(config: DictConfig) -> Recipe:
+    check_at_least("optimizer.lr", config.optimizer.lr, 0.0)
+    schedule = Schedule(config.warm_up, config.minutes)
+    return Recipe(build(config.optimizer), loading_of(config), schedule, config.freeze_norm, config.compile)
+
+
+def training_of(config: DictConfig, recipe: Recipe, teacher: Network | None) -> Training:
+    make_head = functools.partial(build, config.head) if config.head else None
+    return Training(recipe, make_head, teacher, config.teacher_weight, bool(config.model), config.also_score)
+
+
+def request_of(config: DictConfig, scratch: Path, cutting: bool, training: Training | None = None) -> Request:
+    data = {field.name: config.data[field.name] for field in fields(Data)}
+    # YAML reads a folder named 2024 as a number.
+    data["root"] = str(data["root"])
+    return Request(Data(**data), Scoring(**config.eval), loading_of(config), scratch, cutting, training)
 
 
 def network_of(config: DictConfig, name: str, start: Network | None = None, teacher: Network | None = None) -> Network:
@@ -86,14 +93,15 @@ def network_of(config: DictConfig, name: str, start: Network | None = None, teac
     else:
         arguments: Any = OmegaConf.to_container(config.backbone, resolve=True)
         architecture = arguments.pop("_target_")
+        size = arguments.get("input_size", [112, 112])
+        if not isinstance(size, list) or len(size) != 2 or not all(isinstance(x, int) and x > 0 for x in size):
+            raise FacekitError(f"backbone.input_size is {size!r}; it must be a height and a width, such as [112,112]")
         # A student must speak its teacher's language.
-        matching = teacher and teacher.card.task == RECOGNITION and "embedding_size" in arguments
-        fixed = {"embedding_size": teacher.embedding_size} if teacher and matching else {}
+        fixed = {"embedding_size": teacher.embedding_size} if teacher and "embedding_size" in arguments else {}
         module = build(config.backbone, **fixed)
-        if family := getattr(module, "family", None):
-            card = ModelCard(name, DETECTION, family, input_size=None, alignment=None)
-        else:
-            card = ModelCard(name, input_size=tuple(arguments.get("input_size", (112, 112))))
+        # A backbone may know better, as a detector does, or one whose pretrained weights have a scaling of their own.
+        facts: dict[str, Any] = {"input_size": tuple(size), **getattr(module, "card_facts", {})}
+        card = ModelCard(name, **facts)
         network = Network(module, architecture, arguments | fixed, card)
     if teacher and teacher.card.task != network.card.task:
         raise FacekitError(f"{config.teacher}: is a {teacher.card.task} model, and cannot teach {network.card.task}")

@@ -13,13 +13,23 @@ _KINDS = ("macs", "params", "latency", "max_loss")
 
 @dataclass(frozen=True)
 class Budget:
-    """At most one limit: a share of the uncut model's cost, or the accuracy that may be lost, from 0 to 1."""
+    """How small a pruned model must be. Set at most one of the four limits, each from 0 to 1.
+
+    Args:
+        macs: The share of the parent's multiply-accumulates that may stay.
+        params: The share of the weights of its convolutions and linear layers that may stay.
+        latency: The share of its time that the child may take.
+        max_loss: The accuracy that may be lost. The child is the smallest that a search finds within it.
+        spread: `error` takes most where it hurts least for each unit of cost; `uniform` takes alike everywhere.
+
+    Example:
+        Budget(macs=0.5)
+    """
 
     macs: float | None = None
     params: float | None = None
     latency: float | None = None
     max_loss: float | None = None
-    # `error` takes most where it hurts least for each unit of cost; `uniform` takes the same share everywhere.
     spread: str = "error"
 
     def __post_init__(self) -> None:
@@ -33,6 +43,11 @@ class Budget:
     @property
     def kind(self) -> str | None:
         return next((kind for kind in _KINDS if getattr(self, kind) is not None), None)
+
+    @property
+    def share(self) -> float | None:
+        """The limit, if it is one of cost."""
+        return next((share for share in (self.macs, self.params, self.latency) if share is not None), None)
 
 
 class Meter:

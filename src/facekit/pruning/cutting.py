@@ -11,6 +11,7 @@ from facekit.core.errors import FacekitError
 from facekit.pruning.criteria.base import Criterion, Scores, best
 from facekit.pruning.graph.layers import weighted
 from facekit.pruning.graph.surgery import ChannelGroup, Kept, cut, silence
+from facekit.pruning.probe import Probe
 from facekit.pruning.repair.refit import refit
 from facekit.pruning.repair.statistics import reestimate_batch_norm
 from facekit.pruning.subject import Subject
@@ -45,13 +46,18 @@ def checked_scores(criterion: Criterion, subject: Subject, groups: list[ChannelG
 @torch.no_grad()
 def cut_copy(criterion: Criterion, subject: Subject, kept: Kept, refitting: bool) -> nn.Module:
     child = copy.deepcopy(subject.model)
-    for name, mask in criterion.weight_masks().items():
+    for name, mask in criterion.weight_masks(subject).items():
         weighted(child, name).weight *= mask.to(subject.probe.example.device)
     staying = cut(child, kept)
-    if criterion.starts_afresh:
-        for name in staying:
-            child.get_submodule(name).reset_parameters()  # type: ignore[operator]
-        reestimate_batch_norm(child, (images for images, _ in subject.probe.batches))
-    elif refitting:
+    if refitting:
         refit(child, subject.model, subject.layers, staying, subject.probe)
     return child
+
+
+def start_afresh(child: nn.Module, parent: nn.Module, probe: Probe) -> None:
+    """Give new weights to every layer that has fewer outputs than it had in the parent."""
+    for name, weight in child.named_parameters():
+        layer, _, kind = name.rpartition(".")
+        if kind == "weight" and weight.shape[:1] != parent.get_parameter(name).shape[:1]:
+            child.get_submodule(layer).reset_parameters()  # type: ignore[operator]
+    reestimate_batch_norm(child, (images for images, _ in probe.batches))

@@ -17,9 +17,20 @@ def unit_embedding(output: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Probe:
-    """All that pruning knows of a task."""
+    """All that pruning knows of a task. Give one to `CutCallback` to prune a model that is no face recogniser.
 
-    # Calibration data.
+    Example, for a classifier:
+
+        Probe(
+            batches=[(images, labels), ...],
+            loss=lambda model, batch: cross_entropy(model(batch[0]), batch[1]),
+            evaluate=accuracy_on_held_out_data,
+            stream=lambda: (images for _ in itertools.count() for images, _ in loader),
+            signal=lambda output, reference: output.softmax(1),
+        )
+    """
+
+    # Calibration data: a few hundred samples, from which channels are scored and layers refitted.
     batches: Sequence[Batch]
     # The task's loss. Its gradient must not vanish at the trained weights.
     loss: Callable[[nn.Module, Batch], Tensor]
@@ -29,8 +40,6 @@ class Probe:
     stream: Callable[[], Iterator[Tensor]]
     # An output as [sample, value], scaled so that squared distance from the second output, a reference, means damage.
     signal: Callable[[Any, Any], Tensor] = lambda output, _: unit_embedding(output)
-    # Layers that keep all their filters.
-    protected: tuple[str, ...] = ()
     # Whether a few places in a picture decide the output, so that refitting must favour them.
     localised: bool = False
 

@@ -4,21 +4,23 @@ import copy
 import logging
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
+from torch.utils._pytree import tree_leaves
 
 from facekit.core.errors import FacekitError, check_at_least
 from facekit.pruning.allocation.damage import damage_curves, measured_damage
 from facekit.pruning.allocation.widths import CostModel, Widths, round_up, shrinking_widths
 from facekit.pruning.budget import Budget, Meter
 from facekit.pruning.criteria.base import Criterion, Scores, ranking
-from facekit.pruning.cutting import checked_scores, choose_channels, cut_copy
+from facekit.pruning.cutting import checked_scores, choose_channels, cut_copy, start_afresh
 from facekit.pruning.device import Device, Stopwatch
 from facekit.pruning.graph.groups import find_groups
 from facekit.pruning.graph.layers import LayerSelector, trace_layers
-from facekit.pruning.graph.surgery import cut
+from facekit.pruning.graph.surgery import Kept, cut
 from facekit.pruning.graph.trimming import without_row
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.probe import Probe
@@ -33,17 +35,31 @@ LOSS_TRIALS, FIRST_TRIAL_SHARE = 6, 0.7
 
 @dataclass(frozen=True)
 class Pruner:
+    """Makes a smaller copy of a trained model: it cuts channels, refits the layers after them, and recovers.
+
+    Args:
+        criterion: Ranks the channels of each layer. None cuts nothing, for a run that only masks.
+        budget: How small the result must be. With none, the criterion decides by its own rule.
+        layers: Which layers may lose channels.
+        recovery: The distillation that follows the cut, five minutes by default.
+        masking: A mask on single weights, renewed during recovery.
+        steps: In how many cuts a budget is reached. Each scores the channels anew.
+        multiple: The widths that stay are multiples of this, since runtimes are slow on others.
+        refit: Whether the layers after a cut are solved by least squares to give their old outputs.
+        trim: Whether, under a budget, rows of the picture may go too, where that hurts less than channels would.
+
+    Example:
+        CutCallback(Pruner(Reconstruction(), Budget(macs=0.5)), backbone="net")
+    """
+
     criterion: Criterion | None = None
     budget: Budget = field(default_factory=Budget)
     layers: LayerSelector = field(default_factory=LayerSelector)
     recovery: Recovery = field(default_factory=Recovery)
     masking: Masking | None = None
-    # How many cuts reach a budget.
     steps: int = 3
-    # Kept widths are multiples of this.
     multiple: int = 16
     refit: bool = True
-    # Under a budget, rows of the picture may go too, where that hurts less than channels would.
     trim: bool = True
 
     def __post_init__(self) -> None:
@@ -54,13 +70,25 @@ class Pruner:
                 "zeros make nothing faster: a budget needs a filter method; try pruning=[dynamic_mask,reconstruction]"
             )
 
+    def check(self, model: nn.Module, example: Tensor, device: Device) -> None:
+        """Refuse what `prune` would refuse for a model of this shape. It needs no data and no trained weights."""
+        if self.masking:
+            self.masking.targets(model, example)
+        if self.criterion is None:
+            return
+        run = _Run(self, self.criterion, model, _shape_probe(example), device)
+        if self.budget.share is not None:
+            run.check_reachable(self.budget.share)
+        else:
+            run.subject(model)
+
     def prune(self, model: nn.Module, probe: Probe, device: Device) -> "Pruned":
         """The model itself is left as it was."""
         parent = copy.deepcopy(model).eval().to(memory_format=torch.channels_last)
         if self.criterion is None:
             child = copy.deepcopy(parent)
             self.recovery.run(child, parent, probe, self.masking)
-            return Pruned(child, {})
+            return Pruned(child, {}, 1.0)
         return _Run(self, self.criterion, parent, probe, device).finish()
 
 
@@ -69,32 +97,40 @@ class Pruned:
     model: nn.Module
     # For each layer that had to stay whole, the operator in the way.
     obstacles: dict[str, str]
+    # Its cost as a share of the parent's, in the budget's unit. For a latency this is an estimate.
+    share: float
 
 
 class _Run:
     def __init__(self, settings: Pruner, criterion: Criterion, parent: nn.Module, probe: Probe, device: Device) -> None:
-        self.settings, self.criterion, self.parent, self.probe, self.device = (
-            settings,
-            criterion,
-            parent,
-            probe,
-            device,
-        )
+        self.settings, self.criterion, self.parent, self.probe = settings, criterion, parent, probe
         layers = trace_layers(parent, probe.example)
         targets = criterion.targets(lambda usual: settings.layers.select(layers, usual), layers, device)
         self.targets = frozenset(layer.name for layer in targets)
         self.meter = Meter(settings.budget.kind, layers, device)
+        self.stopwatch = device.latency_shares if settings.budget.kind == "latency" else None
         self.obstacles: dict[str, str] = {}
 
     def finish(self) -> Pruned:
         budget, recovery = self.settings.budget, self.settings.recovery
         if budget.max_loss is not None:
-            return Pruned(self._smallest_within(budget.max_loss), self.obstacles)
-        child = self._to_budget(getattr(budget, budget.kind)) if budget.kind else self._by_own_rule()
-        recovery.run(child, self.parent, self.probe, self.settings.masking)
-        return Pruned(child, self.obstacles)
+            child = self._smallest_within(budget.max_loss)
+        else:
+            child = self._by_own_rule() if budget.share is None else self._to_budget(budget.share)
+            self._repair(child, self.parent, recovery)
+        return Pruned(child, self.obstacles, self._share(child))
 
-    def _subject(self, model: nn.Module) -> Subject:
+    def _repair(self, child: nn.Module, uncut: nn.Module, recovery: Recovery) -> None:
+        # Only after the last cut: the others would score random weights.
+        if self.criterion.starts_afresh:
+            start_afresh(child, uncut, self.probe)
+        recovery.run(child, self.parent, self.probe, self.settings.masking)
+
+    def _cut(self, subject: Subject, kept: Kept, last: bool) -> nn.Module:
+        afresh = last and self.criterion.starts_afresh
+        return cut_copy(self.criterion, subject, kept, self.settings.refit and not afresh)
+
+    def subject(self, model: nn.Module) -> Subject:
         layers = trace_layers(model, self.probe.example)
         groups, self.obstacles = find_groups(model, layers, self.probe)
         subject = Subject(model, self.probe, layers, groups, self.targets)
@@ -106,7 +142,7 @@ class _Run:
         return "".join(f"; {name} is held by {operator}" for name, operator in list(self.obstacles.items())[:3])
 
     def _by_own_rule(self) -> nn.Module:
-        subject = self._subject(self.parent)
+        subject = self.subject(self.parent)
         kept = choose_channels(
             self.criterion,
             subject,
@@ -114,21 +150,20 @@ class _Run:
                 self.criterion.own_width(subject, group, scores), group, self.settings.multiple
             ),
         )
-        return cut_copy(self.criterion, subject, kept, self.settings.refit)
+        if all(len(kept[group]) == group.width for group in kept) and not self.criterion.weight_masks(subject):
+            raise FacekitError(
+                f"{type(self.criterion).__name__} removes no channel with these settings, where widths are rounded up "
+                f"to cut.multiple={self.settings.multiple}; make it cut harder, or set a budget such as budget.macs=0.7"
+            )
+        return self._cut(subject, kept, last=True)
 
     def _to_budget(self, goal: float) -> nn.Module:
-        model, steps = self.parent, self.settings.steps
-        measure = self.device.latency_shares if self.settings.budget.kind == "latency" else None
-        self._check_reachable(goal, measure)
-        model = self._trimmed(model, goal)
+        self.check_reachable(goal)
+        model, steps = self._trimmed(self.parent, goal), self.settings.steps
         start = self._share(model)
-        for step in range(1, steps + 1):
-            # Time falls more slowly than its estimate, so only the last cut needs the stopwatch.
-            last = step == steps
-            model = self._cut_to(
-                model, goal if last else start * (goal / start) ** (step / steps), measure if last else None
-            )
-        return model
+        for step in range(1, steps):
+            model = self._cut_to(model, start * (goal / start) ** (step / steps), last=False)
+        return self._cut_to(model, goal, last=True)
 
     def _smallest_within(self, max_loss: float) -> nn.Module:
         """Cut and recover for as long as the accuracy holds, with smaller cuts after each failure."""
@@ -137,10 +172,10 @@ class _Run:
         accepted, factor = self.parent, FIRST_TRIAL_SHARE
         for _ in range(LOSS_TRIALS):
             goal = self._share(accepted) * factor
-            trial = self._cut_to(self._trimmed(accepted, goal), goal, None)
+            trial = self._cut_to(self._trimmed(accepted, goal), goal, last=True)
             if self._share(trial) >= self._share(accepted):
                 break
-            recovery.run(trial, self.parent, self.probe, self.settings.masking)
+            self._repair(trial, accepted, recovery)
             accuracy = self.probe.evaluate(trial)
             log.info("It scores %.4f, where %.4f is needed", accuracy, least)
             accepted, factor = (trial, factor) if accuracy >= least else (accepted, math.sqrt(factor))
@@ -154,10 +189,10 @@ class _Run:
         return self.meter.share(trace_layers(model, self.probe.example))
 
     def _cost(self, subject: Subject) -> CostModel:
-        return CostModel(subject, *self.meter.prices(subject.layers))
+        return CostModel(subject.model, subject.layers, subject.groups, *self.meter.prices(subject.layers))
 
-    def _check_reachable(self, goal: float, measure: Stopwatch | None) -> None:
-        subject = self._subject(self.parent)
+    def check_reachable(self, goal: float) -> None:
+        subject, measure = self.subject(self.parent), self.stopwatch
         narrowest = {group: round_up(1, group, self.settings.multiple) for group in subject.groups}
         least = measure([_shaped(subject, narrowest)])[0] if measure else self._cost(subject).total(narrowest)
         if least > goal:
@@ -173,16 +208,17 @@ class _Run:
             curves = damage_curves(subject.model, self.probe, subject.moments, rankings)
         return scores, list(shrinking_widths(self._cost(subject), curves, self.settings.multiple)), curves
 
-    def _cut_to(self, model: nn.Module, goal: float, measure: Stopwatch | None) -> nn.Module:
-        subject = self._subject(model)
+    def _cut_to(self, model: nn.Module, goal: float, last: bool) -> nn.Module:
+        subject = self.subject(model)
         scores, path, _ = self._path(subject)
-        if measure:
-            widths = _widest_in_time(subject, path, goal, measure)
+        # Time falls more slowly than its estimate, so only the last cut needs the stopwatch.
+        if last and self.stopwatch:
+            widths = _widest_in_time(subject, path, goal, self.stopwatch)
         else:
             cost = self._cost(subject)
             widths = next((widths for widths in path if cost.total(widths) <= goal), path[-1])
         kept = choose_channels(self.criterion, subject, lambda group, _: widths[group], scores)
-        child = cut_copy(self.criterion, subject, kept, self.settings.refit)
+        child = self._cut(subject, kept, last)
         log.info("Cut to %.1f%% of the %s", 100 * self._share(child), self.meter.unit)
         return child
 
@@ -196,7 +232,7 @@ class _Run:
             or settings.layers != LayerSelector()
         ):
             return model
-        subject = self._subject(model)
+        subject = self.subject(model)
         if without_row(model, subject.layers, self.probe, top=True) is None:
             return model
         _, path, curves = self._path(subject)
@@ -217,6 +253,18 @@ class _Run:
                 return model
             model = trial
             log.info("Trimmed the picture, to %.1f%% of the %s", 100 * self._share(model), self.meter.unit)
+
+
+def _shape_probe(example: Tensor) -> Probe:
+    """Enough to find which channels are coupled, which only compares outputs."""
+
+    def no_data(*_: Any) -> NoReturn:
+        raise AssertionError("a check has no data")
+
+    def every_value(output: Any, _: Any) -> Tensor:
+        return torch.cat([x.flatten() for x in tree_leaves(output) if isinstance(x, Tensor)])
+
+    return Probe([(example, None)], no_data, no_data, no_data, every_value)
 
 
 def _widest_in_time(subject: Subject, path: list[Widths], goal: float, measure: Stopwatch) -> Widths:

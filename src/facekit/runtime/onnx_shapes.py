@@ -178,10 +178,6 @@ def drop_other_inputs(model: onnx.ModelProto) -> None:
     model.ir_version = max(model.ir_version, 4)
 
 
-def free_shapes(model: onnx.ModelProto, size: tuple[int, int] | None) -> None:
-    free_batch_and_widths(model, size) if size else free_picture_size(model)
-
-
 def free_batch_and_widths(model: onnx.ModelProto, size: tuple[int, int]) -> None:
     """Let a recogniser of `size` take any batch and any layer widths, as far as its last reshape decides that.
 

@@ -1,9 +1,10 @@
 """What training a recogniser and training a detector have in common."""
 
 import inspect
+import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -14,13 +15,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError
 from facekit.data.loaders import Loading
 from facekit.models.fast_cpu import FastCpuBackward
 from facekit.network import RECORD_KEY, WEIGHT_PREFIX, Network
 from facekit.optim.schedule import Schedule
 from facekit.pruning.graph.surgery import match_shapes
-from facekit.pruning.probe import Batch, Probe
 
 # Reading the loss makes a GPU wait, so it is not read at every step.
 CHECK_STEPS = 16
@@ -61,10 +62,6 @@ class TaskModule(pl.LightningModule, ABC):
 
     @abstractmethod
     def loss(self, batch: Any) -> Tensor: ...
-
-    @abstractmethod
-    def probe(self, batches: Sequence[Batch], stream: Callable[[], Iterator[Tensor]]) -> Probe:
-        """For a cut, from batches of model inputs and labels."""
 
     def before_cut(self) -> None:
         """Every process calls this before the first one cuts alone."""
@@ -204,14 +201,21 @@ class TaskModule(pl.LightningModule, ABC):
         checkpoint[RECORD_KEY], checkpoint["seconds"] = self.network.record(), self._seconds
         checkpoint["optimizer"] = self.recipe.optimizer_name
 
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        state = checkpoint["state_dict"]
-        if not checkpoint.get("optimizer_states"):
-            raise FacekitError(f"{self.trainer.ckpt_path}: holds only a model; to start from it, give it as model=")
+    def prepare_to_resume(self, checkpoint: dict[str, Any], path: str, epochs: int) -> None:
+        """Refuse a checkpoint that does not fit, before the Trainer has written anything, or else take its shapes."""
+        if not isinstance(checkpoint, dict) or not checkpoint.get("optimizer_states") or RECORD_KEY not in checkpoint:
+            raise FacekitError(f"{path}: holds only a model; to start from it, give it as model=")
         if (name := checkpoint.get("optimizer")) != self.recipe.optimizer_name:
-            raise FacekitError(f"{self.trainer.ckpt_path}: was trained with {name}; resume with its settings")
+            raise FacekitError(f"{path}: was trained with {name}; resume with its settings")
+        if checkpoint["epoch"] >= epochs:
+            raise FacekitError(f"{path}: is from epoch {checkpoint['epoch'] + 1}, past trainer.max_epochs={epochs}")
+        state = checkpoint["state_dict"]
         match_shapes(self.backbone, {key.removeprefix(WEIGHT_PREFIX): value for key, value in state.items()})
         if state.keys() != self.state_dict().keys():
-            raise FacekitError(f"{self.trainer.ckpt_path}: has another backbone or head; resume with its settings")
-        self.backbone.to(memory_format=torch.channels_last)
+            raise FacekitError(f"{path}: has another backbone or head; resume with its settings")
+        # The weights go on with the input scaling that they were trained with.
+        saved = ModelCard.from_json(json.loads(checkpoint[RECORD_KEY])["card"], path)
+        self._network = replace(self._network, card=replace(self._network.card, mean=saved.mean, std=saved.std))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._seconds = checkpoint["seconds"]

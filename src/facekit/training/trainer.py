@@ -94,11 +94,14 @@ class _Checkpoints(TorchCheckpointIO):
 class _Csv(CSVLogger):
     """Lightning would delete the log of the run that this one resumes."""
 
-    def __init__(self, out: Path, **arguments: Any) -> None:
-        if is_main_process() and (out / "metrics.csv").exists():
-            names = (out / f"metrics.{number}.csv" for number in itertools.count(1))
-            (out / "metrics.csv").rename(next(name for name in names if not name.exists()))
-        super().__init__(out, **arguments)
+    @property
+    def experiment(self) -> Any:
+        # Not before it is needed: a run that is refused must change nothing.
+        log = Path(self.log_dir, "metrics.csv")
+        if self._experiment is None and is_main_process() and log.exists():
+            names = (log.with_name(f"metrics.{number}.csv") for number in itertools.count(1))
+            log.rename(next(name for name in names if not name.exists()))
+        return super().experiment
 
 
 class _EpochLines(Checkpoint):

@@ -1,9 +1,12 @@
 import itertools
 import math
 from collections.abc import Sequence
+from types import MappingProxyType
 
 from torch import Tensor, nn
 from torch.nn import functional
+
+from facekit.core.card import DETECTION
 
 # Class, objectness, box and landmarks: YuNet's outputs, so that inference decodes both alike.
 OUTPUTS = (1, 1, 4, 10)
@@ -25,7 +28,7 @@ class Residual(nn.Sequential):
 class SmallDetector(nn.Module):
     """A residual network with a feature pyramid. Its convolutions are dense, which CPUs run and train best."""
 
-    family = "yunet"
+    card_facts = MappingProxyType({"task": DETECTION, "family": "yunet", "input_size": None, "alignment": None})
 
     def __init__(self, widths: Sequence[int] = (16, 32, 48, 64, 96), pyramid: int = 32) -> None:
         super().__init__()

@@ -18,6 +18,8 @@ class InceptionResnet(InceptionResnetV1):
             super().__init__(pretrained, classify=True, num_classes=1)
         except (OSError, UnboundLocalError) as error:  # The second is what an unknown name gives.
             raise FacekitError(f"cannot download facenet-pytorch's {pretrained!r}: {first_line(error)}") from error
+        if pretrained:
+            self.card_facts = {"mean": 127.5, "std": 128.0}
         # As a classifier it does not normalise the embedding, whose length AdaFace reads.
         self.logits = nn.Identity()
         if embedding_size != 512:

@@ -39,6 +39,10 @@ class TimmBackbone(nn.Module):
             raise FacekitError(
                 f"cannot {'download' if pretrained else 'build'} timm's {name}: {first_line(error)}"
             ) from error
+        if pretrained:
+            # timm gives them for pixels from 0 to 1.
+            recipe: Any = self.trunk.pretrained_cfg
+            self.card_facts = {key: tuple(255 * x for x in recipe[key]) for key in ("mean", "std")}
         # Some of a classifier's head outlives num_classes=0, and DDP refuses weights that get no gradient.
         features.sum().backward()
         for parameter in self.trunk.parameters():

@@ -2,6 +2,13 @@
 
 At each consumer, a removed channel is replaced by its best linear prediction from those that stay. What that
 prediction misses reaches the output through the gradient of a random projection of the output.
+
+For a random direction v with unit variance, the mean of (v'd)² is |d|², so one backward pass from v gives a gradient g
+with which a change e in the channels moves the output by (g'e)² on average, to first order.
+
+Order the channels by rank and factor their covariance as L L'. The components z = inverse(L) (x - mean) are
+uncorrelated, and z[t] is what channel t adds to those before it. Keeping k channels and predicting the others from them
+sets z[k:] to zero, so g'e is the sum over t >= k of z[t] (L'g)[t]. One running sum from the end gives it for every k.
 """
 
 from collections.abc import Iterator, Sequence

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Mapping
 
 import numpy as np
-from torch import Tensor
+from torch import Tensor, nn
 
-from facekit.pruning.graph.layers import weighted
+from facekit.pruning.graph.layers import Layer, weighted
 from facekit.pruning.graph.surgery import ChannelGroup
-from facekit.pruning.subject import Subject
 
 Widths = dict[ChannelGroup, int]
 
@@ -15,10 +14,18 @@ Widths = dict[ChannelGroup, int]
 class CostModel:
     """A layer costs `whole` times the shares of inputs and outputs left, plus `written` times that of outputs."""
 
-    def __init__(self, subject: Subject, whole: Mapping[str, float], written: Mapping[str, float], fixed: float = 0):
-        names = [layer.name for layer in subject.layers]
+    def __init__(
+        self,
+        model: nn.Module,
+        layers: list[Layer],
+        groups: list[ChannelGroup],
+        whole: Mapping[str, float],
+        written: Mapping[str, float],
+        fixed: float,
+    ) -> None:
+        names = [layer.name for layer in layers]
         rows = {name: row for row, name in enumerate(names)}
-        self.groups, self.fixed = subject.groups, fixed
+        self.groups, self.fixed = groups, fixed
         self.whole = np.array([whole.get(name, 0) for name in names], dtype=float)
         self.written = np.array([written.get(name, 0) for name in names], dtype=float)
         # The share of each layer's outputs, and of its inputs, that one channel of each group makes up.
@@ -27,7 +34,7 @@ class CostModel:
             for axis, members in enumerate((group.producers + group.followers, group.consumers)):
                 for member in members:
                     if member.layer in rows:
-                        size = weighted(subject.model, member.layer).weight.shape[axis]
+                        size = weighted(model, member.layer).weight.shape[axis]
                         self.shares[axis, rows[member.layer], column] += member.index.shape[1] / size
 
     def _left(self, widths: Widths) -> np.ndarray:

@@ -44,7 +44,10 @@ def filter_scores(subject: Subject, group: ChannelGroup, score: Callable[[Tensor
 
 
 class Criterion(ABC):
-    """Scores channels. It never cuts or trains. Only `scores` is required."""
+    """Scores channels. It never cuts or trains, and keeps nothing between calls. Only `scores` is required.
+
+    To write one, subclass `RateCriterion`, which shows an example.
+    """
 
     # Score each group on the model as pruned so far, not on the intact one.
     sequential: ClassVar[bool] = False
@@ -61,8 +64,8 @@ class Criterion(ABC):
         """`select` applies the user's `layers` settings to the layers that the method usually takes."""
         return select([layer for layer in layers if not layer.depthwise])
 
-    def weight_masks(self) -> dict[str, Tensor]:
-        """By layer, the single weights that the last scoring would keep. The others are set to zero."""
+    def weight_masks(self, subject: Subject) -> dict[str, Tensor]:
+        """By layer, the single weights to keep. The others are set to zero."""
         return {}
 
     @property
@@ -73,7 +76,14 @@ class Criterion(ABC):
 
 @dataclass
 class RateCriterion(Criterion):
-    """In its own mode, removes the same share of every target."""
+    """A criterion that, when no budget is set, removes the share `rate` of the channels of every target layer.
+
+    Example, which keeps the filters whose weights vary most:
+
+        class Spread(RateCriterion):
+            def scores(self, subject, groups):
+                return {group: filter_scores(subject, group, lambda filters: filters.std(1)) for group in groups}
+    """
 
     rate: float = 0.3
 

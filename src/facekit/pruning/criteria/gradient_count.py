@@ -4,11 +4,9 @@ import torch
 from torch import Tensor
 
 from facekit.core.errors import check_at_least, check_choice, check_share
-from facekit.models.fast_cpu import FastCpuBackward
 from facekit.pruning.criteria.base import Criterion, Scores
 from facekit.pruning.graph.layers import weighted
 from facekit.pruning.graph.surgery import ChannelGroup
-from facekit.pruning.probe import evaluating
 from facekit.pruning.subject import Subject
 
 
@@ -42,18 +40,9 @@ class GradientCount(Criterion):
         check_choice("action", self.action, ("remove", "resize"))
         check_at_least("steps", self.steps, 2)
         check_at_least("gamma", self.gamma, 0.0)
-        self._masks: dict[str, Tensor] = {}
 
     def scores(self, subject: Subject, groups: list[ChannelGroup]) -> Scores:
-        names = [member.layer for group in groups for member in subject.filters(group)]
-        masks = {
-            name: important_weights(gradient, self.steps, self.gamma)
-            for name, gradient in _gradients(subject, names).items()
-        }
-        if self.variant == "zero":
-            self._masks = masks = {
-                name: mask & (weighted(subject.model, name).weight != 0).cpu() for name, mask in masks.items()
-            }
+        masks = self._counted(subject)
         counts = {name: mask.flatten(1).sum(1).double() for name, mask in masks.items()}
         shares = {name: count / count.max() if count.any() else count + 1 for name, count in counts.items()}
         # A channel stays if any target layer keeps it.
@@ -64,22 +53,15 @@ class GradientCount(Criterion):
     def own_width(self, subject: Subject, group: ChannelGroup, scores: Tensor) -> int:
         return int((scores >= self.coefficient - 1e-12).sum())
 
-    def weight_masks(self) -> dict[str, Tensor]:
-        return self._masks
+    def weight_masks(self, subject: Subject) -> dict[str, Tensor]:
+        return self._counted(subject) if self.variant == "zero" else {}
+
+    def _counted(self, subject: Subject) -> dict[str, Tensor]:
+        masks = {name: important_weights(x, self.steps, self.gamma) for name, x in subject.gradients.items()}
+        if self.variant == "zero":
+            return {name: mask & (weighted(subject.model, name).weight != 0).cpu() for name, mask in masks.items()}
+        return masks
 
     @property
     def starts_afresh(self) -> bool:
         return self.action == "resize"
-
-
-def _gradients(subject: Subject, names: list[str]) -> dict[str, Tensor]:
-    """The mean over the calibration batches. Weights, their `.grad` and BatchNorm's statistics stay as they are."""
-    weights = {name: weighted(subject.model, name).weight for name in names}
-    means = {name: torch.zeros_like(weight) for name, weight in weights.items()}
-    with evaluating(subject.model, gradients=True), torch.enable_grad():
-        for batch in subject.probe.batches:
-            with FastCpuBackward():
-                loss = subject.probe.loss(subject.model, batch)
-            for mean, gradient in zip(means.values(), torch.autograd.grad(loss, [*weights.values()]), strict=True):
-                mean += gradient / len(subject.probe.batches)
-    return means

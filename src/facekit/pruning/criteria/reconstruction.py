@@ -7,7 +7,13 @@ from facekit.pruning.subject import Subject
 
 
 class Reconstruction(RateCriterion):
-    """Removes first the channels that the others predict best, weighted by their effect on the output."""
+    """Removes first the channels that the others predict best, weighted by their effect on the output.
+
+    It needs no labels. Give it a budget; without one it removes the share `rate` of every layer.
+
+    Example:
+        Pruner(Reconstruction(), Budget(macs=0.5))
+    """
 
     def scores(self, subject: Subject, groups: list[ChannelGroup]) -> Scores:
         moments = subject.moments
@@ -17,8 +23,17 @@ class Reconstruction(RateCriterion):
 def elimination_order(covariance: Tensor, sensitivity: Tensor) -> Tensor:
     """The step at which each channel goes, removing the cheapest each time. Both are [consumer, channel, channel].
 
-    Channel j, less its best prediction from the others, has variance 1 / precision[j, j]. Once it is gone, the
-    channels that predict it inherit its sensitivity.
+    Let x be the channels, P the inverse of their covariance, and M the sensitivity, so that an error e in x costs
+    e' M e at the output.
+
+    - What the best linear prediction of x[j] from the others misses has variance 1 / P[j, j]. Removing j and
+      refitting therefore costs M[j, j] / P[j, j].
+    - That prediction is x[j] - s'x, with s = P[:, j] / P[j, j]. From now on the consumer reads T x, where
+      T = I - u s' and u is the j-th unit vector, so M becomes T' M T = M - s h' - h s', with
+      h = M[:, j] - s M[j, j] / 2.
+    - The precision of the channels that stay is the Schur complement P - s P[j, :].
+
+    Both updates have rank two at most, so a step costs width² and not the width³ of a new inverse.
     """
     precision, sensitivity = torch.linalg.inv(covariance), sensitivity.clone()
     width = covariance.shape[1]

@@ -38,7 +38,7 @@ def find_groups(model: nn.Module, layers: list[Layer], probe: Probe) -> tuple[li
     names = {module: name for name, module in model.named_modules()}
     order = {layer.name: layer.index for layer in layers}
     groups, obstacles, suspects = [], {}, {}
-    seen = set(probe.protected)
+    seen: set[str] = set()
     with evaluating(model, gradients=True), torch.enable_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         graph = torch_pruning.DependencyGraph().build_dependency(model, (probe.example,), verbose=False)
@@ -56,10 +56,9 @@ def find_groups(model: nn.Module, layers: list[Layer], probe: Probe) -> tuple[li
             obstacles[layer.name] = "Reshape"
             continue
         group, obstacle, operators = _describe(items, graph, width, names, order)
-        producers = {member.layer for member in group.producers}
-        seen |= producers
+        seen |= {member.layer for member in group.producers}
         # With nothing to read them, the channels are the model's output.
-        if group.consumers and producers.isdisjoint(probe.protected) and width > 1:
+        if group.consumers and width > 1:
             if obstacle:
                 obstacles[layer.name] = obstacle
             else:

@@ -28,12 +28,11 @@ def without_row(model: nn.Module, layers: list[Layer], probe: Probe, top: bool) 
         return None
     channels, rows, columns = maps[-1][1:]
     # A whole stride of the network goes, so every feature that stays is computed as before.
-    stride = 2 ** round(math.log2(shapes[layers[0].name][0][2] / rows))
+    above, below = skipped_rows(weighted(model, layers[0].name))
+    stride = 2 ** round(math.log2((shapes[layers[0].name][0][2] - above - below) / rows))
     staying = slice(1, None) if top else slice(-1)
     trimmed = copy.deepcopy(model).eval()
-    first = weighted(trimmed, layers[0].name)
-    above, below = skipped_rows(first)
-    skip_rows(first, above + stride * top, below + stride * (not top))
+    skip_rows(weighted(trimmed, layers[0].name), above + stride * top, below + stride * (not top))
     for layer in layers:
         module, (read, written) = weighted(trimmed, layer.name), shapes[layer.name]
         if layer.convolution and module.weight.shape[2] == read[2] == rows and written[2] == 1:

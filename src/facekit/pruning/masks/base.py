@@ -8,7 +8,7 @@ from facekit.pruning.graph.layers import LayerSelector, trace_layers, weighted
 
 
 class MaskRule(ABC):
-    """Says which weights stay. It never cuts or trains."""
+    """Says which weights stay. It never cuts or trains, and keeps nothing between calls."""
 
     @abstractmethod
     def mask(self, weight: Tensor) -> Tensor:
@@ -17,7 +17,11 @@ class MaskRule(ABC):
 
 @dataclass
 class Masking:
-    """A rule, and the layers that it applies to."""
+    """A rule, and the layers that it applies to: by default the convolutions, less the first and depthwise ones.
+
+    Example:
+        Masking(DynamicMask(r_set=0.6), LayerSelector(names=["blocks.*"]))
+    """
 
     rule: MaskRule
     layers: LayerSelector = field(default_factory=LayerSelector)

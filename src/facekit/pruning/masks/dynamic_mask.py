@@ -27,7 +27,20 @@ def _keep_along(sizes: Tensor, axes: tuple[int, ...], rate: float) -> Tensor:
 
 @dataclass
 class DynamicMask(MaskRule):
-    """Splits weights into sets by value, and in each merges a channel, a spatial and a whole-set mask."""
+    """Splits weights into sets by value, and in each merges a channel, a spatial and a whole-set mask.
+
+    Args:
+        r_channel: The share of the weights that the channel mask drops within each channel.
+        r_spatial: The share that the spatial mask drops at each position of the kernel.
+        r_set: The share that the third mask drops over a whole set.
+        threshold: Weights of at most this size always go.
+        merge: Whether a weight stays if `all` three masks keep it, or if `any` does.
+        channels: Whether the channel mask runs over `output` or `input` channels.
+        boundaries: Where one set ends and the next begins. A weight on a boundary belongs to the set below.
+
+    Example:
+        MaskCallback(Masking(DynamicMask(r_set=0.6)), backbone="net")
+    """
 
     r_channel: float = 0.3
     r_spatial: float = 0.3
@@ -35,7 +48,6 @@ class DynamicMask(MaskRule):
     threshold: float = 0.0
     merge: str = "all"
     channels: str = "output"
-    # Where one set ends and the next begins. A weight on a boundary belongs to the set below.
     boundaries: Sequence[float] = (0.0,)
 
     def __post_init__(self) -> None:

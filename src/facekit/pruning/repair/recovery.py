@@ -29,6 +29,13 @@ MASK_ROUNDS = 10
 
 @dataclass(frozen=True)
 class Recovery:
+    """How long, and how, a pruned model trains to give its parent's outputs again.
+
+    Example:
+        Pruner(Reconstruction(), Budget(macs=0.5), recovery=Recovery(minutes=20))
+    """
+
+    # 0 turns recovery off.
     minutes: float = 5.0
     # If set, this many batches in place of a time, which makes a run repeatable.
     steps: int | None = None
@@ -50,27 +57,25 @@ class Recovery:
         """Train the child in place. Normalisation statistics stay frozen, as refitting left them."""
         child.to(memory_format=torch.channels_last)
         targets = masking.targets(child, probe.example) if masking else []
-        if self.minutes if self.steps is None else self.steps:
-            with evaluating(child, gradients=True), evaluating(parent), torch.enable_grad():
-                if masking:
-                    rounds = 1
-                    for done in self._train(child, parent, probe):
-                        if done * MASK_ROUNDS >= rounds:
-                            masking.apply(child, targets)
-                            rounds += 1
-                else:
-                    self._train_if_it_helps(child, parent, probe)
-        if masking:
-            masking.apply(child, targets)
 
-    def _train_if_it_helps(self, child: nn.Module, parent: nn.Module, probe: Probe) -> None:
+        def mask(model: nn.Module) -> nn.Module:
+            if masking:
+                masking.apply(model, targets)
+            return model
+
+        if not (self.minutes if self.steps is None else self.steps):
+            mask(child)
+            return
         check = replace(probe, batches=[(images, None) for images in itertools.islice(probe.stream(), 4)])
-        start, error = copy.deepcopy(child.state_dict()), measured_damage(child, parent, check)
-        for _ in self._train(child, parent, probe):
-            pass
-        if not measured_damage(child, parent, check) < error:
+        untrained, rounds = mask(copy.deepcopy(child)), 1
+        with evaluating(child, gradients=True), evaluating(parent), torch.enable_grad():
+            for done in self._train(child, parent, probe):
+                if done * MASK_ROUNDS >= rounds:
+                    mask(child)
+                    rounds += 1
+        if not measured_damage(mask(child), parent, check) < measured_damage(untrained, parent, check):
             log.warning("Recovery did not help, so its changes are dropped")
-            child.load_state_dict(start)
+            child.load_state_dict(untrained.state_dict())
 
     def _train(self, child: nn.Module, parent: nn.Module, probe: Probe) -> Iterator[float]:
         """Yields the share that is done after each step."""

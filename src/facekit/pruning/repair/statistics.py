@@ -1,4 +1,4 @@
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 import torch
 from torch import Tensor, nn
@@ -8,9 +8,9 @@ from facekit.pruning.probe import evaluating
 
 
 @torch.no_grad()
-def reestimate_batch_norm(model: nn.Module, batches: Iterable[Tensor]) -> None:
-    """Replace the running statistics by plain averages over the batches, with dropout off."""
-    momenta = {norm: norm.momentum for norm in model.modules() if isinstance(norm, _BatchNorm)}
+def reestimate_batch_norm(model: nn.Module, batches: Iterable[Tensor], frozen: Collection[nn.Module] = ()) -> None:
+    """Replace the running statistics, except in `frozen` layers, by plain averages over the batches. Dropout is off."""
+    momenta = {norm: norm.momentum for norm in model.modules() if isinstance(norm, _BatchNorm) and norm not in frozen}
     if not momenta:
         return
     with evaluating(model):

@@ -1,6 +1,5 @@
 """The Lightning module that trains a detector."""
 
-from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -8,10 +7,9 @@ from torch import Tensor
 
 from facekit.evaluation.detection import average_precision, landmark_error
 from facekit.network import Network
-from facekit.pruning.probe import Batch, Probe
 from facekit.tasks.detection.loss import detection_loss
 from facekit.tasks.detection.predictions import Predictions
-from facekit.tasks.detection.probe import detector_probe, found_and_marked
+from facekit.tasks.detection.probe import found_and_marked
 from facekit.tasks.detection.scene_crops import SceneCrops, collate
 from facekit.training.module import Recipe, TaskModule
 
@@ -33,9 +31,6 @@ class DetectionModule(TaskModule):
         predicted = self.predict(batch[0])
         with torch.autocast(self.device.type, enabled=False):
             return detection_loss(predicted, batch[1])
-
-    def probe(self, batches: Sequence[Batch], stream: Callable[[], Iterator[Tensor]]) -> Probe:
-        return detector_probe(self.network, batches, stream, self.validation)
 
     def val_dataloader(self) -> Any:
         return self.recipe.loading.validation(self.validation, collate)

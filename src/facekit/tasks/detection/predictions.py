@@ -1,5 +1,6 @@
 """A detector's outputs in pixels, for every cell and with gradients. Inference decodes only the cells that score."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,17 +9,15 @@ import torch
 from torch import Tensor
 
 from facekit.inference.detectors.base import suppress
-from facekit.inference.detectors.scrfd import ANCHORS, Scrfd
 from facekit.inference.detectors.single_shot import STRIDES
-from facekit.inference.detectors.yunet import YuNet
+from facekit.tasks.detection.families import FAMILIES, Family
 
-TRAINABLE = {"yunet": YuNet, "scrfd": Scrfd}
 MAX_CANDIDATES = 400
 
 
 @dataclass(frozen=True)
 class Predictions:
-    family: str
+    family: Family
     # [picture, prediction]: how well the box is expected to overlap a face.
     quality: Tensor
     boxes: Tensor
@@ -28,32 +27,29 @@ class Predictions:
     strides: Tensor
 
     @classmethod
-    def decode(cls, outputs: Sequence[Tensor], family: str, size: Sequence[int]) -> "Predictions":
-        """`size` is the input's height and width."""
-        each = ANCHORS if family == "scrfd" else 1
+    def decode(cls, outputs: Sequence[Tensor], name: str, size: Sequence[int]) -> "Predictions":
+        """`name` is the family's, and `size` is the input's height and width."""
+        family = FAMILIES[name]
+        each = family.anchors
         grids = [_cells(size[0] // stride, size[1] // stride, outputs[0].device) for stride in STRIDES]
         cells = torch.cat(grids).repeat_interleave(each, 0)
         strides = torch.cat([x.new_full((len(x) * each, 1), stride) for x, stride in zip(grids, STRIDES, strict=True)])
         by_picture = [_by_picture(x.float(), len(grids[level % 3]), each) for level, x in enumerate(outputs)]
         *scores, shapes, points = (torch.cat(by_picture[start : start + 3], 1) for start in range(0, len(outputs), 3))
-        if family == "scrfd":
-            quality, corners = scores[0], [cells - shapes[..., :2], cells + shapes[..., 2:]]
-        else:
-            centres, halves = cells + shapes[..., :2], shapes[..., 2:].clamp(max=8).exp() / 2
-            quality, corners = scores[0] * scores[1], [centres - halves, centres + halves]
-        boxes, landmarks = torch.cat(corners, 2) * strides, (points + cells.repeat(1, 5)) * strides
+        quality = functools.reduce(torch.mul, scores)
+        boxes, landmarks = family.corners(cells, shapes) * strides, (points + cells.repeat(1, 5)) * strides
         return cls(family, quality[..., 0], boxes, landmarks, cells * strides, strides)
 
     @property
     def scores(self) -> Tensor:
         """As inference reports them."""
-        return (self.quality + 1e-6).sqrt() if self.family == "yunet" else self.quality
+        return self.family.score(self.quality)
 
     def detections(self, least: float) -> list[np.ndarray]:
         rows = torch.cat([self.boxes, self.scores[..., None], self.landmarks], 2).detach()
         surest = self.scores.topk(min(MAX_CANDIDATES, len(self.anchors))).indices
         candidates = rows.take_along_dim(surest[..., None], 1).cpu().numpy()
-        return [suppress(x[x[:, 4] >= least], TRAINABLE[self.family].overlap) for x in candidates]
+        return [suppress(x[x[:, 4] >= least], self.family.overlap) for x in candidates]
 
 
 def _cells(rows: int, columns: int, device: torch.device) -> Tensor:

@@ -1,7 +1,7 @@
 """The Lightning module that trains a recogniser."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,9 +18,8 @@ from facekit.evaluation.verification import Evaluation
 from facekit.models.heads.margin_head import MarginHead
 from facekit.network import Network
 from facekit.optim.sampled_rows import SampledRows, has_rows
-from facekit.pruning.probe import Batch, Probe, unit_embedding
+from facekit.pruning.probe import unit_embedding
 from facekit.tasks.recognition.centres import start_centres
-from facekit.tasks.recognition.probe import recognition_probe
 from facekit.training.module import Recipe, TaskModule
 
 CENTRES = "head.centres"
@@ -29,8 +28,9 @@ CENTRES = "head.centres"
 class RecognitionModule(TaskModule):
     """Learns from a head's labels, from a teacher's embeddings, or from both. Batches are (crops, labels).
 
-    `validation` picks the best checkpoint and gives the threshold; the sets in `also` are only logged.
-    With `trained`, the class centres start where the backbone puts each person.
+    `validation` picks the best checkpoint, and the sets in `also` are only logged. Checkpoints get a threshold from
+    `calibrate_on`, which is usually the validation set. With `pretrained`, the class centres start where the backbone
+    puts each person.
     """
 
     def __init__(
@@ -44,13 +44,16 @@ class RecognitionModule(TaskModule):
         also: Mapping[str, PairSet] | None = None,
         teacher: Network | None = None,
         teacher_weight: float = 1.0,
-        trained: bool = False,
+        pretrained: bool = False,
+        calibrate_on: PairSet | None = None,
     ) -> None:
         super().__init__(network, recipe, data, teacher)
         self.head, self.classes, self.teacher_weight = head, list(classes), teacher_weight
-        self.validation, self.trained = validation, trained
+        self.validation, self.calibrate_on, self._centres_unset = validation, calibrate_on, pretrained
         self.sets: dict[str, Unseen] = {"val": validation} if validation else {}
         self.sets |= {f"val/{name}": protocol for name, protocol in (also or {}).items()}
+        if calibrate_on and calibrate_on is not validation:
+            self.sets["val/unseen"] = calibrate_on
         self._embedded: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         self._sampled: SampledRows | None = None
 
@@ -70,11 +73,10 @@ class RecognitionModule(TaskModule):
             inputs = functional.interpolate(inputs, size, mode="bilinear", antialias=True)
         return unit_embedding(self.teacher.module(inputs))
 
-    def probe(self, batches: Sequence[Batch], stream: Callable[[], Iterator[Tensor]]) -> Probe:
-        return recognition_probe(self.network, batches, stream, self.validation, self.head)
-
     def before_cut(self) -> None:
         super().before_cut()
+        # From here on it trains a child, whose threshold follows its parent's.
+        self.calibrate_on = None
         if self.head:
             self.head.share_out(0, 1)
 
@@ -85,9 +87,9 @@ class RecognitionModule(TaskModule):
             DistributedDataParallel._set_params_and_buffers_to_ignore_for_model(self, [CENTRES])
 
     def on_train_start(self) -> None:
-        if self.head and self.trained and not self.global_step:
+        if self.head and self._centres_unset and not self.global_step:
             start_centres(self.head, self.network, self.data)
-        self.trained = False
+        self._centres_unset = False
         super().on_train_start()
 
     def val_dataloader(self) -> Any:
@@ -118,6 +120,7 @@ class RecognitionModule(TaskModule):
             self.log(f"{name}/accuracy", result.accuracy, prog_bar=True, sync_dist=True)
             if unseen is self.validation:
                 self.log("val/eer", result.scores.equal_error_rate(), sync_dist=True)
+            if unseen is self.calibrate_on:
                 card = replace(self._network.card, calibration=result.calibrate_if_possible())
                 self._network = replace(self._network, card=card)
 
@@ -144,13 +147,16 @@ class RecognitionModule(TaskModule):
         if self.head:
             _map_centres(checkpoint, self.head.shard.whole)
 
+    def prepare_to_resume(self, checkpoint: dict[str, Any], path: str, epochs: int) -> None:
+        super().prepare_to_resume(checkpoint, path, epochs)
+        if checkpoint.get("classes") != self.classes:
+            raise FacekitError(f"{path}: was trained on other people, so its centres do not fit")
+        if self.head and checkpoint["state_dict"][CENTRES].shape[1] != self.head.centres.shape[1]:
+            raise FacekitError(f"{path}: has centres of another size; resume with its settings")
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
-        if checkpoint.get("classes") != self.classes:
-            raise FacekitError(f"{self.trainer.ckpt_path}: was trained on other people, so its centres do not fit")
         if self.head:
-            if checkpoint["state_dict"][CENTRES].shape[1] != self.head.centres.shape[1]:
-                raise FacekitError(f"{self.trainer.ckpt_path}: has centres of another size; resume with its settings")
             _map_centres(checkpoint, self.head.shard.own)
 
 

@@ -1,0 +1,137 @@
+"""A recogniser's side of `train` and `prune`."""
+
+import functools
+import logging
+import os
+from pathlib import Path
+
+import torch
+
+from facekit.core.errors import FacekitError, check_choice
+from facekit.data.augmentation import PRESETS
+from facekit.data.crop_sets import Cropper
+from facekit.data.dataset import CropDataset
+from facekit.data.overlap import Overlap
+from facekit.data.photo_set import PhotoSet, record_file
+from facekit.evaluation.comparison import Comparison, compare
+from facekit.evaluation.inheritance import calibrate_child
+from facekit.evaluation.protocols import PairSet, Unseen, images_of, read_protocol
+from facekit.export.mtcnn import export_mtcnn
+from facekit.inference.pipeline import Pipeline
+from facekit.network import Network
+from facekit.pruning.probe import Probe
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
+from facekit.tasks.base import Request, Splits, Task, Training
+from facekit.tasks.recognition.module import RecognitionModule
+from facekit.tasks.recognition.probe import BATCH, recognition_probe
+from facekit.training.module import TaskModule
+
+log = logging.getLogger(__name__)
+
+
+class RecognitionTask(Task):
+    splits: Splits[PhotoSet, Unseen]
+
+    def __init__(self, network: Network, request: Request) -> None:
+        super().__init__(network, request)
+        data = request.data
+        check_choice("data.augment", data.augment, tuple(PRESETS))
+        if request.scoring.labels:
+            raise FacekitError("eval.labels is for detectors; score a recogniser with eval.pairs or eval.images")
+        photos = PhotoSet.find(data.root, data.list)
+        photos = photos if data.labelled else photos.unlabelled()
+        if request.training:
+            self._check(request.training, photos)
+        self.size = network.card.crop_size
+        self.cropper = Cropper(self.size, request.scratch, functools.cache(self._aligner), data.aligned)
+        self.splits = self._split(photos)
+
+    def _check(self, training: Training, photos: PhotoSet) -> None:
+        teacher = training.teacher
+        if not teacher and not (training.make_head and photos.names):
+            raise FacekitError(
+                f"{photos.source}: training needs a head and a folder for each person, or a list that names "
+                "them; with teacher=MODEL it needs neither"
+            )
+        if teacher and teacher.embedding_size != self.network.embedding_size:
+            raise FacekitError(
+                f"the teacher {teacher.card.name} gives {teacher.embedding_size} values, "
+                f"and its student {self.network.embedding_size}"
+            )
+        if training.make_head:
+            # Its settings are checked before hours of aligning.
+            with torch.random.fork_rng([]):
+                training.make_head(classes=2, embedding_size=2)
+
+    def _aligner(self) -> Pipeline:
+        return Pipeline(detector=self.request.data.detector or os.environ.get("FACEKIT_DETECTOR") or export_mtcnn())
+
+    def _split(self, found: PhotoSet) -> Splits[PhotoSet, Unseen]:
+        scoring, share, cropper = self.request.scoring, self.request.data.holdout, self.cropper
+        given, overlap = self._scored(scoring.pairs, scoring.images, found) if scoring.given else (None, Overlap())
+        photos = cropper.usable(found)
+        if self.request.cutting:
+            return Splits(*cropper.set_aside(photos, share, given), str(overlap))
+        if given and overlap:
+            # A threshold that was measured on people from training would accept too many strangers.
+            rest = overlap.rest_of(given)
+            return Splits(photos, cropper.unseen(rest) if rest else [], given, str(overlap))
+        if given:
+            return Splits(photos, given, given)
+        photos, held = photos.hold_out(share)
+        return Splits(photos, unseen := cropper.unseen(held), unseen)
+
+    def _scored(self, pairs: str | None, images: str | None, trained_on: PhotoSet) -> tuple[PairSet, Overlap]:
+        protocol = read_protocol(pairs, images)
+        if overlap := Overlap.between(trained_on, protocol):
+            log.warning("%s, which flatters the accuracy", overlap)
+        return self.cropper.protocol(protocol), overlap
+
+    def module(self, training: Training) -> RecognitionModule:
+        photos, tuning, final = self.splits.train, self.splits.tuning, self.splits.final
+        validation = tuning if self.request.cutting else final
+        if not training.teacher and not isinstance(validation, PairSet):
+            raise FacekitError(f"{photos.source}: the held-out people have too few photos; raise data.holdout")
+        log.info("Training on %s photos of %s people", f"{len(photos):,}", f"{len(photos.names):,}")
+        make_head = training.make_head if photos.names else None
+        return RecognitionModule(
+            self.network,
+            training.recipe,
+            make_head(classes=len(photos.names), embedding_size=self.network.embedding_size) if make_head else None,
+            CropDataset(photos.images, self.size, photos.labels, self.request.data.augment),
+            photos.names if make_head else (),
+            validation,
+            {Path(path).stem: self._scored(path, None, photos)[0] for path in self._other_sets(training)},
+            training.teacher,
+            training.teacher_weight,
+            pretrained=training.pretrained,
+            # A child's threshold follows its parent's, which only `calibrated` knows.
+            calibrate_on=tuning if isinstance(tuning, PairSet) and not training.pretrained else None,
+        )
+
+    def _other_sets(self, training: Training) -> list[str]:
+        if training.also_score is not None:
+            return list(training.also_score)
+        # InsightFace ships its verification sets beside train.rec.
+        records = record_file(self.request.data.root)
+        return sorted(map(str, records.parent.glob("*.bin"))) if records else []
+
+    def probe(self, parent: Network, images: int, trained_by: TaskModule | None = None) -> Probe:
+        photos = self.splits.train
+        plain = CropDataset(photos.images, self.size, photos.labels)
+        varied = CropDataset(photos.images, self.size, augment=self.request.data.augment)
+        chosen = (plain.batch(indices.tolist()) for indices in torch.randperm(len(photos))[:images].split(BATCH))
+        return recognition_probe(
+            parent,
+            [(parent.inputs(crops), labels) for crops, labels in chosen],
+            lambda: (parent.inputs(crops) for crops, _ in self.request.loading.endless(varied)),
+            self.splits.tuning,
+            trained_by.head if isinstance(trained_by, RecognitionModule) else None,
+        )
+
+    def calibrated(self, parent: ModelFile, child: ModelFile, compute: Compute) -> ModelFile:
+        return calibrate_child(parent, child, self.splits.tuning, compute) if images_of(self.splits.tuning) else child
+
+    def compare(self, parent: ModelFile, child: ModelFile, compute: Compute) -> Comparison:
+        return compare(parent, child, self.splits.final, compute)
