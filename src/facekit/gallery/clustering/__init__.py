@@ -1,0 +1,1 @@
+"""Grouping unlabelled faces by person."""
