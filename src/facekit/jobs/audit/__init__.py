@@ -1,0 +1,1 @@
+"""Finding what spoils a training or calibration set."""
