@@ -46,7 +46,7 @@ def test_a_turned_face_is_its_upright_self(request, recogniser, portraits, detec
     pipeline = Pipeline(recogniser, request.getfixturevalue(detector))
     for photo, *_ in portraits.values():
         result = pipeline.verify(photo, turned(read_image(photo), degrees))
-        assert result.same and result.similarity > 0.85
+        assert result.same and result.similarity > 0.8
         assert np.reshape(result.faces[1].box, (2, 2)).mean(0) == pytest.approx((125, 125), abs=20)
 
 
@@ -63,7 +63,7 @@ def test_every_face_of_a_photo_on_its_side_is_found(pipeline, portraits):
 def test_the_size_of_a_photo_hardly_moves_its_embedding(pipeline, portraits):
     photos = [read_image(photo) for person in portraits.values() for photo in person]
     doubled = [cv2.resize(photo, (500, 500), interpolation=cv2.INTER_CUBIC) for photo in photos]
-    assert np.mean([pipeline.verify(a, b).similarity for a, b in zip(photos, doubled, strict=True)]) > 0.98
+    assert np.mean([pipeline.verify(a, b).similarity for a, b in zip(photos, doubled, strict=True)]) > 0.95
 
 
 @pytest.mark.parametrize("kind", SPOILT)

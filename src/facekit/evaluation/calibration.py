@@ -48,6 +48,7 @@ def calibrate_embeddings(
     *,
     degraded: tuple[np.ndarray, np.ndarray] | None = None,
     crowds: Crowds | None = None,
+    learn: bool = True,
     against: np.ndarray | None = None,
 ) -> Calibrated:
     """Thresholds for these unit vectors.
@@ -55,16 +56,18 @@ def calibrate_embeddings(
     Args:
         degraded: The embeddings of spoilt copies of some photos, and which photos. They only help to find crowds.
         crowds: Those of a model in the same space, to use and not to learn.
+        learn: Whether to find crowds, if none are given.
         against: The same photos by another model, if that is what `embeddings` will be compared with.
     """
     everyone = np.unique(np.asarray(people), return_inverse=True)[1]
     chosen = spread_over_people(everyone, MAX_PHOTOS)
     rows, labels = embeddings[chosen], everyone[chosen]
     far = rate_for(len(set(labels.tolist())), far)
+    rises = None
     if crowds:
         crowds = replace(crowds, level=ordinary_level((rows @ crowds.means.T).max(1)))
-        rises: np.ndarray | None = np.sqrt(CROWD_WEIGHT * crowds.excess(rows))
-    else:
+        rises = np.sqrt(CROWD_WEIGHT * crowds.excess(rows))
+    elif learn:
         copies, originals = degraded or (rows[:0], chosen[:0])
         crowds, rises = learn_crowds(rows, labels, copies, everyone[originals])
     impostors = Impostors.of(rows, rows if against is None else against[chosen], labels, rises)

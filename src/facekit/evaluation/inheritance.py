@@ -63,7 +63,9 @@ def _with_thresholds(
     own = calibrate_embeddings(ours.embeddings, people, far, degraded=ours.degraded, crowds=crowds).calibration
     bridges: tuple[Bridge, ...] = ()
     if shared:
-        across = calibrate_embeddings(ours.embeddings, people, own.far, crowds=own.crowds, against=theirs.embeddings)
+        across = calibrate_embeddings(
+            ours.embeddings, people, own.far, crowds=own.crowds, learn=False, against=theirs.embeddings
+        )
         bridges = (Bridge((parent.fingerprint, *parent.card.lineage), across.calibration),)
         # The earlier models are not at hand, so the stricter of the two steps stands for both.
         bridges += tuple(

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, fields
 from pathlib import PurePosixPath
 from typing import Any
 
+from facekit.core.calibration import Calibration
 from facekit.core.card import DETECTION, RECOGNITION
 from facekit.core.errors import FacekitError
 
@@ -33,6 +34,8 @@ class Entry:
     # For another project's file: how `facekit import` gives it a card, and its publisher's threshold.
     preset: str | None = None
     published_threshold: float | None = None
+    # Thresholds that were measured for it, as a card holds them.
+    calibration: dict | None = None
     # The folder or URL of a team's catalogue.
     home: str | None = None
 
@@ -48,10 +51,13 @@ class Entry:
             raise ValueError(f"{self.name} needs a sha256 of 64 hex digits")
         if PurePosixPath(self.file).is_absolute() or re.search(r"(^|/)\.\.(/|$)|[\\:]", self.file):
             raise ValueError(f"{self.name}'s file must lie inside the catalogue's folder")
+        # A damaged calibration shows when the catalogue is read, not after a download.
+        self.card_facts()
 
     def card_facts(self) -> dict[str, Any]:
         """What goes into the card of a file that has none."""
-        return {key: getattr(self, key) for key in ("name", "licence", "training_data", "published_threshold")}
+        facts = {key: getattr(self, key) for key in ("name", "licence", "training_data", "published_threshold")}
+        return facts | {"calibration": Calibration.from_json(self.calibration) if self.calibration else None}
 
     def to_json(self) -> dict[str, object]:
         return {key: value for key, value in asdict(self).items() if value is not None}
