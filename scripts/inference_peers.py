@@ -1,9 +1,10 @@
-"""Other tools, each as a function from a photo's path to its boxes and embeddings, on a given number of threads."""
+"""Other tools, each as a function from a photo's path to its boxes and embeddings, on a given number of threads.
+
+`models` is a folder with sface.onnx, yunet.onnx and scrfd.onnx, so that all tools have the same weights.
+"""
 
 import cv2
 import numpy as np
-
-YUNET, SCRFD, RECOGNISER = "face_detection_yunet_2023mar.onnx", "det_500m.onnx", "mobilefacenet_casia.onnx"
 
 
 def insightface(models, threads):
@@ -20,7 +21,9 @@ def insightface(models, threads):
         options.add_session_config_entry("session.force_spinning_stop", "1")
         return kind(str(models / name), onnxruntime.InferenceSession(models / name, options))
 
-    detector, recogniser = load(Scrfd, SCRFD), load(ArcFaceONNX, RECOGNISER)
+    detector, recogniser = load(Scrfd, "scrfd.onnx"), load(ArcFaceONNX, "sface.onnx")
+    # SFace scales its own input.
+    recogniser.input_mean, recogniser.input_std = 0.0, 1.0
     detector.prepare(0, input_size=(640, 640), det_thresh=0.5)
 
     def run(path):
@@ -32,10 +35,8 @@ def insightface(models, threads):
 
 
 def opencv(models, threads, cap):
-    from facekit.core.alignment import TEMPLATE, similarity_transform
-
-    detector = cv2.FaceDetectorYN.create(str(models / YUNET), "", (320, 320), 0.7)
-    recogniser = cv2.dnn.readNetFromONNX(str(models / RECOGNISER))
+    detector = cv2.FaceDetectorYN.create(str(models / "yunet.onnx"), "", (320, 320), 0.7)
+    recogniser = cv2.FaceRecognizerSF.create(str(models / "sface.onnx"), "")
 
     def run(path):
         image = cv2.imread(path)
@@ -43,32 +44,8 @@ def opencv(models, threads, cap):
         small = image if scale == 1 else cv2.resize(image, None, fx=scale, fy=scale)
         detector.setInputSize(small.shape[1::-1])
         faces = detector.detect(small)[1]
-        faces, embeddings = np.zeros((0, 15)) if faces is None else faces / scale, []
-        for face in faces:
-            crop = cv2.warpAffine(image, similarity_transform(face[4:14].reshape(5, 2), TEMPLATE), (112, 112))
-            recogniser.setInput(cv2.dnn.blobFromImage(crop, 1 / 127.5, mean=(127.5,) * 3, swapRB=True))
-            embeddings.append(recogniser.forward()[0])
+        faces = np.zeros((0, 15), np.float32) if faces is None else faces / scale
+        embeddings = [recogniser.feature(recogniser.alignCrop(image, face))[0].copy() for face in faces]
         return np.hstack([faces[:, :2], faces[:, :2] + faces[:, 2:4]]), embeddings
-
-    return run
-
-
-def facenet_pytorch(models, threads):
-    """Its own nets. The recogniser has random weights, which take the same time, so it gets no accuracy."""
-    import torch
-    from facenet_pytorch import MTCNN, InceptionResnetV1
-    from PIL import Image
-
-    torch.set_num_threads(threads)
-    detector, recogniser = MTCNN(keep_all=True), InceptionResnetV1().eval()
-
-    @torch.inference_mode()
-    def run(path):
-        image = Image.open(path).convert("RGB")
-        boxes = detector.detect(image)[0]
-        if boxes is None:
-            return np.zeros((0, 4)), None
-        recogniser(detector.extract(image, boxes, None))
-        return boxes.astype(float), None
 
     return run

@@ -3,8 +3,8 @@ import numpy as np
 import onnx
 import pytest
 
-from facekit import FacekitError, Pipeline
-from facekit.core.image import read_image
+from facekit import Face, FacekitError, Pipeline
+from facekit.core.image import LazyPhoto, read_image
 from facekit.runtime.model_file import ModelFile
 
 
@@ -20,7 +20,9 @@ def test_yunet_agrees_with_opencv(yunet, shared, portrait):
         str(shared / "data/models/face_detection_yunet_2023mar.onnx"), "", (250, 250), 0.7
     )
     (expected,) = reference.detect(np.ascontiguousarray(read_image(portrait)[..., ::-1]))[1]
-    (face,) = Pipeline(detector=yunet, precision="fp32").detect(portrait)
+    # The first look, before the landmarks are refined.
+    (row,) = Pipeline(detector=yunet, precision="fp32").detector.rows(LazyPhoto(portrait))
+    face = Face.from_row(row)
     assert [*face.box[:2], *np.ravel(face.landmarks), face.score] == pytest.approx(
         [*expected[:2], *expected[4:]], abs=0.02
     )

@@ -37,18 +37,18 @@ def prepare_graph(model: ModelFile, int8: bool, rewrites: Collection[str]) -> on
 def _take_pixels(model: onnx.ModelProto, card: ModelCard) -> None:
     image, graph = image_input(model), model.graph
     mean, std = card.scaling
-    steps: list[tuple[str, np.ndarray | None, dict[str, Any]]] = [
-        ("Cast", None, {"to": onnx.TensorProto.FLOAT}),
-        ("Transpose", None, {"perm": [0, 3, 1, 2]}),
-    ]
+    steps: list[tuple[str, np.ndarray | None, dict[str, Any]]] = [("Cast", None, {"to": onnx.TensorProto.FLOAT})]
+    by_channel = np.ptp(mean) or np.ptp(std)
     steps += [("Sub", mean, {})] if mean.any() else []
     steps += [("Mul", 1 / std, {})] if (std != 1).any() else []
+    # Last where it can be, since OpenVINO then merges it with its own change of layout.
+    steps.insert(1 if by_channel else len(steps), ("Transpose", None, {"perm": [0, 3, 1, 2]}))
     names = [*(f"facekit.pixels.{index}" for index in range(len(steps))), image.name]
     for index, (operator, operand, attributes) in enumerate(steps):
         inputs = [names[index]]
         if operand is not None:
             inputs.append(f"facekit.{operator}")
-            operand = operand.reshape(1, 3, 1, 1) if np.ptp(operand) else np.array(operand[0])
+            operand = operand.reshape(1, 3, 1, 1) if by_channel else np.array(operand[0])
             graph.initializer.append(numpy_helper.from_array(operand, inputs[1]))
         graph.node.insert(index, helper.make_node(operator, inputs, [names[index + 1]], **attributes))
     shape = ["batch", *(card.input_size or ("height", "width")), 3]

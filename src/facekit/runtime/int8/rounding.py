@@ -10,8 +10,6 @@ import numpy as np
 LARGEST_WEIGHT, LARGEST_DEPTHWISE_WEIGHT = 64, 127
 # A channel that was nearly silent in calibration may not be on other faces, so it gets this share of the usual range.
 LEAST_RANGE = 0.1
-# Shares of the observed range to try. A narrower one clips rare values and rounds all the others more finely.
-CLIPS = (1.0, 0.85, 0.7, 0.55, 0.4)
 
 
 @dataclass(frozen=True)
@@ -34,10 +32,8 @@ class Rounding:
         balance = _balance(weights, inputs)
         weights, inputs = weights / balance.reshape(groups, 1, depth, 1), inputs * balance
         low, high = min(float(inputs.min()), 0), max(float(inputs.max()), 1e-12)
-        grids = [_grid(low * below, high * above) for below in CLIPS[: 5 if low else 1 : 2] for above in CLIPS]
-        # The extremes of every channel, which decide how much clipping costs, are in any large part of the samples.
-        some = inputs[:: max(1, inputs.size >> 19)]
-        step, zero = min(grids, key=lambda grid: float(np.square(_on_grid(some, *grid) - some).sum()))
+        step = (high - low) / 255
+        zero = round(-low / step)
         largest = LARGEST_DEPTHWISE_WEIGHT if weights.shape[1:3] == (1, 1) and groups > 1 else LARGEST_WEIGHT
         steps = np.maximum(np.abs(weights).max((2, 3), keepdims=True), 1e-12) / largest
         whole = np.round(weights / steps)
@@ -66,11 +62,6 @@ def _balance(weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:
 
 def _floored(values: np.ndarray) -> np.ndarray:
     return np.maximum(values, LEAST_RANGE * values.mean() + 1e-12)
-
-
-def _grid(low: float, high: float) -> tuple[float, int]:
-    step = (high - low) / 255
-    return step, round(-low / step)
 
 
 def _on_grid(values: np.ndarray, step: float, zero: int) -> np.ndarray:

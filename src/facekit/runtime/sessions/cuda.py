@@ -39,7 +39,7 @@ class CudaSession(OnnxRuntimeSession):
         session = super().open(graph, threads, **settings)
         # Without its libraries, the provider is dropped with no more than a line in the log.
         if CUDA not in session.get_providers():
-            raise FacekitError("the libraries of CUDA or cuDNN could not be loaded")
+            raise FacekitError("the NVIDIA driver, CUDA or cuDNN could not be loaded")
         return session
 
 

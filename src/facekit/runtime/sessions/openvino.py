@@ -1,12 +1,11 @@
 import functools
-import io
 import threading
 from typing import Any
 
 import numpy as np
 import openvino
 
-from facekit.core.cache import cpu_identity
+from facekit.core.cache import cpu_identity, mapped
 from facekit.core.parallel import Once
 from facekit.runtime.sessions.base import Choice, Run, Session, abandon, at_fork, in_batches
 
@@ -51,14 +50,14 @@ class OpenVinoSession(Session):
 
     def load(self) -> Run:
         size = self.model.card.input_size
-        compiled, idle = self._compile(size), list[Any]()
+        loaded, idle = self._compile(size), list[Any]()
 
         def infer(picture: np.ndarray) -> list[np.ndarray]:
             # Not one for each thread: a fork frees what belonged to other threads.
             try:
                 request = idle.pop()
             except IndexError:
-                request = compiled.create_infer_request()
+                request = loaded[0].create_infer_request()
             outputs = list(request.infer(picture, share_inputs=True).values())
             idle.append(request)
             return outputs
@@ -94,17 +93,20 @@ class OpenVinoSession(Session):
         graph.reshape([1, *(size or (-1, -1)), 3])
         return graph
 
-    def _compile(self, size: tuple[int, ...] | None) -> Any:
-        compiled, settings = None, self._settings()
+    def _compile(self, size: tuple[int, ...] | None) -> tuple[Any, object]:
+        """The compiled model, and the memory that it reads, which must live as long as it does."""
+        settings = self._settings()
 
-        def export() -> bytes:
-            nonlocal compiled
-            compiled = core().compile_model(self._read(size), "CPU", settings)
-            return compiled.export_model().getvalue() if self.model.cacheable else b""
+        def build() -> Any:
+            return core().compile_model(self._read(size), "CPU", settings)
 
-        key = ("compiled", openvino.__version__, cpu_identity(), self.choice, settings, size)
-        stored = self.model.derived(key, export)
-        return compiled or core().import_model(io.BytesIO(stored), "CPU", settings)
+        if not self.model.cacheable:
+            return build(), None
+        key = ("compiled", self.model.fingerprint, openvino.__version__, cpu_identity(), self.choice, settings, size)
+        # OpenVINO repacks the weights for its kernels, and then no longer reads the stored ones.
+        with mapped(key, lambda: build().export_model().getvalue()) as stored:
+            tensor = openvino.Tensor(np.frombuffer(stored, np.uint8), shared_memory=True)
+            return core().import_model(tensor, "CPU", settings), tensor
 
     def _without_shape_cost(self) -> Run:
         """The same model in ONNX Runtime, which pays nothing for a new size. It is loaded when first run."""
