@@ -13,8 +13,9 @@ from facekit.core.image import LazyPhoto, resize
 from facekit.inference.detectors.base import SCORE, Detector
 from facekit.inference.detectors.upright import CLOSE, UprightDetector
 
-# How far a crop's landmarks may lie from the template. Aligners differ by far less, also on profiles.
+# How far a crop's landmarks may lie from the template. Aligners differ by far less, except on profiles.
 MOST_SHIFT, MOST_ZOOM, MOST_TILT = 0.14 * TEMPLATE_SIZE, 1.3, math.radians(35)
+PROFILE_LEEWAY = 2
 # The size of a face's box, as a share of the crop's height.
 FACE_SHARE = 0.83
 
@@ -55,4 +56,6 @@ def _on_template(points: np.ndarray, height: int, width: int) -> bool:
     shift = math.dist(points.mean(0), TEMPLATE.mean(0))
     # A profile's landmarks are narrow, so its height is the better measure.
     tall = math.dist(points[:2].mean(0), points[3:].mean(0)) / math.dist(TEMPLATE[:2].mean(0), TEMPLATE[3:].mean(0))
-    return shift < MOST_SHIFT and abs(tilt) < MOST_TILT and max(zoom, tall) > 1 / MOST_ZOOM and zoom < MOST_ZOOM**2
+    leeway = PROFILE_LEEWAY if math.dist(*points[:2]) < 0.65 * tall * math.dist(*TEMPLATE[:2]) else 1
+    placed = shift < leeway * MOST_SHIFT and abs(tilt) < leeway * MOST_TILT
+    return placed and max(zoom, tall) > MOST_ZOOM**-leeway and zoom < MOST_ZOOM**2

@@ -33,7 +33,9 @@ class Embedder:
 
     @cached_property
     def dimension(self) -> int:
-        return self._raw(np.zeros((1, *self.size, 3), np.uint8)).shape[1]
+        # From the cache, so that a folder's workers do not load the model a second time.
+        blank = np.zeros((1, *self.size, 3), np.uint8)
+        return int(self.model.derived(("dimension",), lambda: b"%d" % self._raw(blank).shape[1]))
 
     @cached_property
     def judge(self) -> Judge:

@@ -118,13 +118,13 @@ class Judge:
 
     def _doubt(self, embedding: np.ndarray, length: float) -> float:
         likeness, calibration = float(embedding @ self.direction), self.card.calibration
-        if not (usual := calibration and calibration.usual):
+        if not (calibration and (usual := calibration.usual)):
             # With nothing measured, the bar is to match the pictures of nothing as strangers hardly ever match.
             known = calibration and len(calibration.thresholds) > 1
             bar = max(calibration.threshold_at(1e-4)[0], 0.4) if calibration and known else 0.5
             return _ramp(likeness, bar - 0.35 * (1 - bar), bar)
         harmless = usual.likeness + 1.5 * usual.spread
-        doubt = _ramp(likeness, harmless, max(harmless + 2.5 * usual.spread + 1e-3, 0.4))
+        doubt = _ramp(likeness, harmless, max(harmless + 2.5 * usual.spread + 1e-3, calibration.threshold + 0.05))
         # Only some models give short embeddings for what they cannot read.
         short = _ramp(length / usual.length, 0.85, 0.5) if self.length < 0.75 * usual.length else 0.0
         return math.hypot(doubt, short)

@@ -86,14 +86,16 @@ class UprightDetector(Detector):
     def detect(self, photo: LazyPhoto) -> list[Face]:
         rows, candidates = self.survey(photo)
         known = [self._settle(photo, x) if (x := self._sighting(row)).size >= SMALLEST else x for row in rows]
-        anchored = any(map(self._is_sure, known))
+        anchor = max((x.size for x in known if self._is_sure(x)), default=0)
 
         def may_be_turned(face: _Sighting) -> bool:
             # Beside an upright face, one that the frame cuts is in doubt for that reason alone.
-            return face.size >= SMALLEST and not (anchored and face.is_cut_by(photo))
+            return face.size >= SMALLEST and not (anchor and face.is_cut_by(photo))
 
         known = [self._best_angle(photo, x) if may_be_turned(x) else x for x in known]
-        more = self._confirm(photo, list(filter(may_be_turned, map(self._sighting, candidates))), known)
+        # Beside a sure face, a smaller candidate is far likelier to be background than a turned face.
+        large = [x for x in map(self._sighting, candidates) if x.size > 0.8 * anchor and may_be_turned(x)]
+        more = self._confirm(photo, large, known)
         if not any(self._is_sure(x) for x in known + more):
             more += self._confirm(photo, self._glances(photo), known + more)
         if believed := [x for x in known + more if self._is_sure(x)]:
@@ -122,7 +124,7 @@ class UprightDetector(Detector):
         for candidate in sorted(candidates, key=lambda x: -x.score):
             if candidate.size >= SMALLEST_CANDIDATE and _is_new(candidate, tried):
                 tried.append(candidate)
-                best = self._best_angle(photo, self._settle(photo, candidate))
+                best = self._best_angle(photo, replace(candidate, score=0.0))
                 if (
                     best.score >= max(self.min_score, 0.5 + 0.5 * self.default_score)
                     and best.spread < 1.5 * SURE_SPREAD
@@ -162,7 +164,8 @@ class UprightDetector(Detector):
             return settled
         looks = self._look_at(photo, [replace(settled, tilt=angle) for angle in ANGLES], COARSE)
         best = max(looks, key=lambda x: x.score)
-        if not best.score or math.cos(best.tilt - settled.tilt) > math.cos(SETTLED_TILT):
+        # Only a face that scores nearly well enough this small can end up doing so in a close look.
+        if best.score < 0.8 * self.default_score or (settled.score and _is_steady(best, settled)):
             return settled
         turned = self._settle(photo, best)
         # Most faces are upright, so a blurred one that scores alike at every angle stays as it is.
@@ -179,7 +182,7 @@ class UprightDetector(Detector):
             (look,) = self._look_at(photo, [last], CLOSE, mirror=count % 2 == 1)
             if not look.score:
                 return replace(first, score=0.0)
-            steady = steady + 1 if math.cos(look.tilt - last.tilt) > math.cos(SETTLED_TILT) else 0
+            steady = steady + 1 if _is_steady(look, last) else 0
             before, last = last, look
             if steady == 2:
                 break
@@ -226,6 +229,10 @@ class UprightDetector(Detector):
             origin + step * points,
             score,
         )
+
+
+def _is_steady(look: _Sighting, last: _Sighting) -> bool:
+    return math.cos(look.tilt - last.tilt) > math.cos(SETTLED_TILT)
 
 
 def _is_new(candidate: _Sighting, known: list[_Sighting]) -> bool:
