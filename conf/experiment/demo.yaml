@@ -5,13 +5,14 @@ defaults:
 
 licence: demonstration only
 batch_size: 24
-calibration_images: 240
+calibration_images: 200
 backbone:
   # With so few people, the early features of an ImageNet model carry over better than its late ones.
   stage: 2
 data:
   name: AT&T Database of Faces
-  holdout: 0.4
+  # Half of this share sets the threshold: 10 of the 30 people. The report has others.
+  holdout: 0.67
 head:
   scale: 24.0
   margin:

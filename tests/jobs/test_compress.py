@@ -70,7 +70,9 @@ def test_a_cut_that_removes_nothing_is_an_error_that_keeps_the_training(train, p
 def test_a_report_owns_up_to_an_overlap(prune, att, tmp_path):
     child = prune(f"eval.images={att}", "--json").json["child"]
     assert child["budget"]["met"] and "too good: 20 people are in both" in child["verdict"]
-    assert "did not learn" not in (tmp_path / "m.report.html").read_text()
+    page = (tmp_path / "m.report.html").read_text()
+    assert page.index("too good") < page.index("<table>") and "the true-accept rate" in page
+    assert not any(claim in page for claim in ("unseen", "did not learn", "none of which"))
 
 
 def test_a_teacher_that_torch_runs_wrongly_is_refused(facekit, tiny, att, monkeypatch):

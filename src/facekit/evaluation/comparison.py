@@ -55,7 +55,8 @@ class Comparison:
 
         thresholds = [facts.get("calibration") and facts["calibration"]["threshold"] for facts in self.facts]
         title = f"{self.facts[1]['model']} against {self.facts[0]['model']}"
-        write_report(page, title, Table.of(self.facts), self.results, self.notes, widths, thresholds, self.pictures)
+        table, verdict = Table.of(self.facts), self.facts[1].get("verdict", "")
+        write_report(page, title, table, self.results, self.notes, widths, thresholds, self.pictures, verdict)
         record = self.to_json() | {"channels": widths, "notes": self.notes}
         write_bytes(Path(page).with_suffix(".json"), json.dumps(record, indent=1).encode())
 

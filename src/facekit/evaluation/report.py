@@ -5,7 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jinja2
-import numpy as np
 
 from facekit.core.files import PathLike, write_bytes
 from facekit.core.image import LazyPhoto, encode_image, resize
@@ -72,28 +71,20 @@ def _url(content: bytes, kind: str = "png") -> str:
 
 
 def _examples(result: Evaluation, threshold: float) -> dict[str, list[dict[str, Any]]]:
-    protocol, scores = result.protocol, result.pair_scores
-    rising = np.argsort(scores, kind="stable")
-    genuine, impostor = rising[protocol.same[rising]], rising[~protocol.same[rising]]
-
-    def describe(pair: int) -> dict[str, Any]:
-        accepted, same = bool(scores[pair] >= threshold), bool(protocol.same[pair])
-        verdict = (
-            ("accepted" if accepted else "rejected")
-            if accepted == same
-            else f"false {'accept' if accepted else 'reject'}"
-        )
-        photos = [LazyPhoto(protocol.images[index]) for index in protocol.pairs[pair]]
+    def describe(a: int, b: int, score: float, same: bool) -> dict[str, Any]:
+        accepted = score >= threshold
+        right, wrong = ("accepted", "false accept") if accepted else ("rejected", "false reject")
+        photos = [LazyPhoto(result.protocol.images[index]) for index in (a, b)]
         return {
             "photos": [(photo.name, _thumbnail(photo)) for photo in photos],
-            "score": scores[pair],
-            "verdict": verdict,
+            "score": score,
+            "verdict": right if accepted == same else wrong,
             "wrong": accepted != same,
         }
 
     return {
-        "Different people who scored highest": [describe(pair) for pair in impostor[::-1][:EXAMPLES]],
-        "Same person, scored lowest": [describe(pair) for pair in genuine[:EXAMPLES]],
+        heading: [describe(*pair, same) for pair in result.worst_pairs(same, EXAMPLES)]
+        for heading, same in (("Different people who scored highest", False), ("Same person, scored lowest", True))
     }
 
 

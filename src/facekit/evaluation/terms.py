@@ -29,6 +29,10 @@ _TERMS = {
         "The share of mistakes at the threshold where false accepts and false rejects are equally common.",
     ),
     "Rank-1": ("Rank-1", "How often the photo most similar to a given one shows the same person."),
+    "gallery:": (
+        "Gallery",
+        "A test of naming people: some of them are enrolled, and the other photos are searched for among them.",
+    ),
     "Cosine to": (
         "Cosine to the parent",
         "How closely this model's embeddings follow those of the model that it was made from. 1 means that they are "

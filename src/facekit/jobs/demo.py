@@ -21,7 +21,7 @@ from facekit.tasks.recognition.probe import embed_crops
 
 log = logging.getLogger(__name__)
 
-PEOPLE, PHOTOS_EACH, UNSEEN_PEOPLE = 40, 10, 10
+PEOPLE, PHOTOS_EACH, UNSEEN_PEOPLE, KNOWN_PEOPLE = 40, 10, 10, 3
 PGM_BYTES = 14 + 92 * 112
 PREFACE = (
     "A model trained on {photos} photos is a demonstration: do not use it to recognise anyone. "
@@ -37,6 +37,11 @@ def att_photo(person: int, number: int) -> bytes:
     return content if len(content) == PGM_BYTES else content.replace(b"\r\n", b"\n").ljust(PGM_BYTES, b"\0")
 
 
+def _write_photo(folder: Path, person: int, number: int) -> None:
+    path = folder / f"s{person}" / f"{number}.png"
+    write_bytes(path, encode_image(read_image(att_photo(person, number)), path), durable=False)
+
+
 def run(out: Path, overrides: list[str]) -> str:
     """Returns what to tell the user."""
     claim_folder(out, ".facekit-demo", b"", "demo")
@@ -47,8 +52,9 @@ def run(out: Path, overrides: list[str]) -> str:
     for person in range(1, PEOPLE + 1):
         part = "unseen" if person > PEOPLE - UNSEEN_PEOPLE else "training"
         for number in range(1, PHOTOS_EACH + 1):
-            path = out / "photos" / part / f"s{person}" / f"{number}.png"
-            write_bytes(path, encode_image(read_image(att_photo(person, number)), path), durable=False)
+            _write_photo(out / "photos" / part, person, number)
+    for person in range(PEOPLE - KNOWN_PEOPLE, PEOPLE):
+        _write_photo(out / "known", person, 1)
     aligned, rejects = prepare(Pipeline(detector=out / "mtcnn.onnx"), out / "photos", out / "crops")
     report_left_out(list(rejects.values()))
     log.info("Aligned %s photos", aligned)
@@ -74,24 +80,19 @@ def run(out: Path, overrides: list[str]) -> str:
     for a, b in ((first / "1.png", first / "2.png"), (first / "1.png", second / "1.png")):
         result = pipeline.verify(a, b)
         lines.append(f"{a} and {b}: {result}")
-    return "\n".join([str(comparison), "", *lines, "", _next_steps(out, first)])
+    return "\n".join([str(comparison), "", *lines, "", _next_steps(out, first, second)])
 
 
-def _next_steps(out: Path, person: Path) -> str:
-    model, detector, unseen, a, b = (
-        shlex.quote(str(path))
-        for path in (
-            out / "model.onnx",
-            out / "mtcnn.onnx",
-            person.parent,
-            person / "1.png",
-            person / "2.png",
-        )
-    )
+def _next_steps(out: Path, known: Path, stranger: Path) -> str:
+    paths = out / "model.onnx", out / "mtcnn.onnx", out / "people.db", out / "known"
+    model, detector, gallery, photos = (shlex.quote(str(path)) for path in paths)
+    a, b, other = (shlex.quote(str(path)) for path in (known / "1.png", known / "2.png", stranger / "2.png"))
+    # The ten people who set its threshold are too few to measure a rate below one in ten.
     return f"""Try next:
   export FACEKIT_MODEL={model} FACEKIT_DETECTOR={detector}
   facekit verify {a} {b}
-  facekit enroll people.db {unseen} && facekit identify people.db {a}
+  facekit enroll {gallery} {photos}
+  facekit identify {gallery} {b} {other} --far 0.1   # {known.name}, then a stranger
   facekit bench
 On your own photos, with a folder for each person:
   facekit detect my-photos --draw drawn
