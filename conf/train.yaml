@@ -13,6 +13,8 @@ defaults:
 out: runs/${now:%Y-%m-%d_%H-%M-%S}
 # A checkpoint, or `auto` for the last one in `out` if there is one.
 resume: null
+# How often the last checkpoint is also saved inside an epoch.
+checkpoint_minutes: 15
 # A trained model to start from, in place of `backbone`.
 model: null
 # A model whose outputs this one learns to give.

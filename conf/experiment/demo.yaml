@@ -5,14 +5,14 @@ defaults:
 
 licence: demonstration only
 batch_size: 24
-calibration_images: 200
+calibration_images: 150
 backbone:
   # With so few people, the early features of an ImageNet model carry over better than its late ones.
   stage: 2
 data:
   name: AT&T Database of Faces
-  # Half of this share sets the threshold: 10 of the 30 people. The report has others.
-  holdout: 0.67
+  # The report has people of its own, so half of this share is held out: 15 of 30. A threshold takes many people.
+  holdout: 1.0
 head:
   scale: 24.0
   margin:

@@ -18,7 +18,7 @@ TINY = ["backbone.width=0.25", "backbone.blocks=[1,1,1,1]", "backbone.input_size
 # Everything that holds state: AdaFace's statistics, sampled centres, a mask and momentum.
 STATEFUL = ["head=adaface", "head.sample_rate=0.7", "pruning=dynamic_mask", "trainer.accumulate_grad_batches=2"]
 MEDDLING = """
-import os, signal, sys, torch
+import os, shutil, signal, sys, torch
 from facekit.cli.main import main
 from facekit.tasks.recognition.module import RecognitionModule
 step = RecognitionModule.training_step
@@ -27,8 +27,10 @@ def watched(self, batch, index):
         head = self.head
         momentum = self.trainer.optimizers[0].state[head.centres]["exp_avg"]
         torch.save((head.centres.data, momentum, self.backbone.state_dict()), f"{os.environ['NOTE']}{self.global_rank}")
-    if (self.current_epoch, index) == (2, 1) and os.environ["NOTE"] == "killed":
-        os.kill(os.getpid(), signal.SIGKILL)
+    if os.environ["NOTE"] == f"kill at {self.current_epoch} {index}":
+        os.killpg(0, signal.SIGKILL)
+    if (os.environ["NOTE"], index, self.global_rank) == ("out=a", 10, 0):
+        shutil.copy("a/checkpoints/last.ckpt", "early.ckpt")
     return step(self, batch, index)
 RecognitionModule.training_step = watched
 sys.exit(main())
@@ -41,7 +43,9 @@ def train(att, tmp_path):
 
 
 def run(command, folder, **variables):
-    return subprocess.run(command, cwd=folder, env=os.environ | variables, stdout=subprocess.PIPE, timeout=400)
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | variables, stdout=subprocess.PIPE, timeout=400, process_group=0
+    )
 
 
 def free_port():
@@ -55,14 +59,16 @@ def same(a, b):
     return a.equal(b) if isinstance(a, torch.Tensor) else a == b
 
 
-def test_a_killed_run_resumes_to_the_same_weights(train, facekit, tmp_path):
-    settings = [*train, *STATEFUL, "trainer.max_epochs=4", "data.workers=1"]
+def test_a_run_killed_inside_an_epoch_and_after_one_resumes_to_the_same_weights(train, facekit, tmp_path):
+    # 42 batches an epoch, with a checkpoint after the 16th.
+    settings = [*train, *STATEFUL, "trainer.max_epochs=2", "data.workers=1", "batch_size=2", "checkpoint_minutes=0"]
     (tmp_path / "meddling.py").write_text(MEDDLING)
-    threads = str(torch.get_num_threads())
-    killed = run([sys.executable, "meddling.py", *settings, "out=b"], tmp_path, NOTE="killed", OMP_NUM_THREADS=threads)
-    assert killed.returncode == -9
+    command, threads = [sys.executable, "meddling.py", *settings, "out=b", "resume=auto"], str(torch.get_num_threads())
+    for place, step in (("0 21", 8), ("1 1", 21)):
+        assert run(command, tmp_path, NOTE=f"kill at {place}", OMP_NUM_THREADS=threads).returncode == -9
+        assert torch.load(tmp_path / "b/checkpoints/last.ckpt")["global_step"] == step
     resumed = facekit(*settings, "out=b", "resume=auto")
-    assert "Epoch 3" in resumed.err and "Epoch 2" not in resumed.err
+    assert "Epoch 2" in resumed.err and "Epoch 1" not in resumed.err
     assert facekit(*settings, "out=a").status == 0
     a, b = (torch.load(tmp_path / name / "checkpoints/last.ckpt") for name in "ab")
     assert a["state_dict"]["head.margin.std"] != 100 and same(a["state_dict"], b["state_dict"])
@@ -70,10 +76,23 @@ def test_a_killed_run_resumes_to_the_same_weights(train, facekit, tmp_path):
     assert (tmp_path / "b/metrics.1.csv").exists()
 
 
+def test_two_processes_resume_inside_an_epoch_to_the_same_weights(att, tiny, tmp_path):
+    (tmp_path / "meddling.py").write_text(MEDDLING)
+    settings = [f"model={tiny}", f"data.root={att}", "data.holdout=0.3", "batch_size=2", "head.sample_rate=0.7"]
+    settings += ["trainer.devices=2", "trainer.max_epochs=1", "checkpoint_minutes=0"]
+    # The first run goes on to the end, and leaves a copy of the checkpoint from which the second starts.
+    for more in (["out=a"], ["out=b", "resume=early.ckpt"]):
+        assert run([sys.executable, "meddling.py", "train", *settings, *more], tmp_path, NOTE=more[0]).returncode == 0
+    early, a, b = (
+        torch.load(tmp_path / x) for x in ("early.ckpt", "a/checkpoints/last.ckpt", "b/checkpoints/last.ckpt")
+    )
+    assert (early["global_step"], b["global_step"]) == (8, 21) and same(a["state_dict"], b["state_dict"])
+
+
 def test_two_processes_resume_on_one_and_on_three(train, tmp_path):
     (tmp_path / "meddling.py").write_text(MEDDLING)
     command = [sys.executable, "meddling.py", *train, *STATEFUL, "trainer.max_epochs=3"]
-    assert run([*command, "trainer.devices=2", "out=two", "trainer.max_epochs=2"], tmp_path).returncode == 0
+    assert run([*command, "trainer.devices=2", "out=two", "trainer.max_epochs=2"], tmp_path, NOTE="").returncode == 0
     saved = torch.load(tmp_path / "two/checkpoints/last.ckpt")
     moments = saved["optimizer_states"][0]["state"]
     momentum = moments[max(moments)]["exp_avg"]

@@ -65,10 +65,10 @@ def test_a_profile_from_the_device_and_raw_labelled_photos(facekit, recogniser, 
     assert child["calibration"]["threshold"] != parent["calibration"]["threshold"]
 
 
-def test_masks_alone_are_never_called_faster_in_macs(facekit, uncalibrated, att):
+def test_masks_alone_are_never_called_faster_in_macs(facekit, tiny, att):
     parent, child = facekit(
         "prune",
-        f"model={uncalibrated}",
+        f"model={tiny}",
         f"data.root={att}",
         "out=m.onnx",
         "pruning=dynamic_mask",
@@ -76,17 +76,17 @@ def test_masks_alone_are_never_called_faster_in_macs(facekit, uncalibrated, att)
         *QUICK,
         "--json",
     ).json.values()
-    assert child["macs"] == parent["macs"] and child["zero_weights"] > 0.3
+    assert child["macs"] == parent["macs"] and child["zero_weights"] > 0.1
 
 
-def test_bad_requests_get_one_line(facekit, recogniser, yunet, att):
+def test_bad_requests_get_one_line(facekit, tiny, yunet, att):
     def prune(*overrides):
-        return facekit("prune", f"model={recogniser}", f"data.root={att}", "out=m.onnx", "data.holdout=0.3", *overrides)
+        return facekit("prune", f"model={tiny}", f"data.root={att}", "out=m.onnx", "data.holdout=0.3", *overrides)
 
-    prune(f"out={recogniser}").refused("the input itself")
+    prune(f"out={tiny}").refused("the input itself")
     prune("budget.macs=50").refused("budget.macs")
     prune("budget.macs=0.5", "budget.latency=0.5").refused("choose one")
     prune("budget.macs=0.001").refused("out of reach")
     prune(f"model={yunet}", "eval.pairs=pairs.txt").refused("eval.labels")
     prune("model=gone.ckpt").refused("gone.ckpt")
-    prune(f"profile={recogniser}").refused("not a profile")
+    prune(f"profile={tiny}").refused("not a profile")

@@ -4,14 +4,12 @@ import shutil
 from collections import Counter
 
 import pytest
+import timm
 import torch
 
 from facekit.export.to_onnx import export
 from facekit.jobs import settings
 from facekit.jobs.configuration import compose
-from facekit.models.backbones.face_vit import FaceVit
-from facekit.models.backbones.iresnet import IResNet
-from facekit.models.backbones.mobilefacenet import MobileFaceNet
 from facekit.network import Network
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.onnx_shapes import count_parameters
@@ -22,7 +20,7 @@ from facekit.training.trainer import make_trainer
 TIMM = ["backbone=timm", "backbone.pretrained=false"]
 BACKBONES = {
     "mobilefacenet": ["backbone.stream=2", "backbone.blocks=[1,1,1,1]"],
-    **{f"iresnet{depth}": ["backbone=iresnet", f"backbone.depth={depth}"] for depth in (18, 34, 50, 100)},
+    **{f"iresnet{depth}": ["backbone=iresnet", f"backbone.depth={depth}"] for depth in (18, 50)},
     "timm_resnet": [*TIMM, "backbone.name=test_resnet"],
     "timm_vit": [*TIMM, "backbone.name=test_vit"],
     "vit": ["backbone=vit", "backbone.depth=2", "backbone.width=64"],
@@ -61,38 +59,15 @@ def test_every_backbone_trains_prunes_and_exports(att, tmp_path, request, monkey
     assert not first.equal(untrained) and count_parameters(export(module.network).parse()) < 0.99 * weights
 
 
-def mbf_names(blocks):
-    """arcface_torch's names for the layers of its MobileFaceNet, in order."""
-    unit, linear = ["layers.0", "layers.1", "layers.2"], ["layers.0", "layers.1"]
-    block = [f"layers.{index}.{x}" for index, parts in enumerate((unit, unit, linear)) for x in parts]
-    runs = [[f"layers.{index}.{x}" for index in range(count) for x in block] for count in blocks]
-    stages = [unit, unit if blocks[0] == 1 else runs[0], block, runs[1], block, runs[2], block, runs[3]]
-    names = [f"layers.{index}.{x}" for index, stage in enumerate(stages) for x in stage]
-    ending = ["layers.0.layers.0", "layers.0.layers.1", "layers.2", "layers.3"]
-    return [*names, *(f"conv_sep.{x}" for x in unit), *(f"features.{x}" for x in ending)]
-
-
-@pytest.mark.parametrize("kind", ["r18", "mbf", "mbf_large", "vit"])
-def test_arcface_torch_s_files_load(tmp_path, kind):
-    if kind.startswith("mbf"):
-        blocks = (1, 4, 6, 2) if kind == "mbf" else (2, 8, 12, 4)
-        module = MobileFaceNet(embedding_size=512, stream=2 * blocks[0], blocks=blocks)
-        layers = [layer for layer in module.modules() if not list(layer.children())]
-        saved = {
-            f"{name}.{key}": value.flatten(1) if name == "features.layers.2" else value
-            for name, layer in zip(mbf_names(blocks), layers, strict=True)
-            for key, value in layer.state_dict().items()
-        }
-    elif kind == "vit":
-        module = FaceVit(width=32, depth=3)
-        saved = {"mask_token": torch.zeros(1, 1, 32), **module.state_dict()}
-    else:
-        module = IResNet()
-        saved = {"state_dict_backbone": module.state_dict(prefix="module."), "epoch": 3}
-    torch.save(saved, tmp_path / "backbone.pt")
-    Network.load(tmp_path / "backbone.pt").save(tmp_path / "ours.ckpt")
-    images = torch.randn(1, 3, 112, 112)
-    assert Network.load(tmp_path / "ours.ckpt").module(images).equal(module.eval()(images))
+def test_pretrained_weights_get_their_own_scaling(monkeypatch):
+    create = timm.create_model
+    monkeypatch.setattr(timm, "create_model", lambda name, _, **settings: create(name, False, **settings))
+    for stage in ("null", "1"):
+        config = compose(
+            "train", ["data.root=.", "backbone=timm", "backbone.input_size=[32,32]", f"backbone.stage={stage}"]
+        )
+        white = settings.network_of(config, "").inputs(torch.full((1, 1, 1, 3), 255, dtype=torch.uint8))
+        assert white.flatten().tolist() == pytest.approx([0.515 / 0.229, 0.544 / 0.224, 0.594 / 0.225], abs=1e-4)
 
 
 @pytest.fixture

@@ -58,6 +58,7 @@ def test_a_masked_run_learns_and_leaves_everything(facekit, att, tmp_path):
         (["backbone=timm", "backbone.name=nonesuch"], ["nonesuch"]),
         (["pruning=feature_svd", "pruning.criterion.rate=30"], ["rate", "0 to 1"]),
         (["pruning=dynamic_mask", "budget.macs=0.5"], ["filter method"]),
+        (["backbone.input_size=64"], ["input_size", "[112,112]"]),
         (["trainer.precision=quad"], ["quad"]),
         (["trainer.max_epochs=many"], ["many"]),
         (["resume=gone.ckpt"], ["gone.ckpt"]),

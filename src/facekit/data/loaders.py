@@ -18,13 +18,15 @@ class Draws(DistributedSampler[Any]):
     def __init__(self, dataset: Any, seed: int, rank: int, ranks: int) -> None:
         super().__init__(dataset, ranks, rank, seed=seed, drop_last=True)
         self.size = len(dataset)
+        # By epoch, how many draws a resumed run has had already.
+        self.done: dict[int, int] = {}
 
     def __iter__(self) -> Iterator[tuple[int, int]]:
-        random = np.random.default_rng([self.seed, self.epoch])
+        random, done = np.random.default_rng([self.seed, self.epoch]), self.done.get(self.epoch, 0)
         # torch's own sampler makes a Python list, which takes gigabytes for a large set.
         order, base = random.permutation(self.size), int(random.integers(2**62))
         self.epoch += 1
-        for index in map(int, order[self.rank : self.total_size : self.num_replicas]):
+        for index in map(int, order[self.rank : self.total_size : self.num_replicas][done:]):
             yield index, base + index
 
 
@@ -35,7 +37,9 @@ class Loading:
     workers: int = 0
     seed: int = 0
 
-    def training(self, dataset: Any, epoch: int, rank: int, ranks: int, collate: Any = None) -> DataLoader[Any]:
+    def training(
+        self, dataset: Any, epoch: int, rank: int, ranks: int, collate: Any = None, batches_done: int = 0
+    ) -> DataLoader[Any]:
         draws = Draws(dataset, self.seed, rank, ranks)
         if len(draws) < 2:
             raise FacekitError(f"{len(dataset)} photos are too few for {ranks} processes")
@@ -43,6 +47,7 @@ class Loading:
         draws.set_epoch(epoch)
         # A last batch of one would break BatchNorm.
         size = min(self.batch_size, len(draws))
+        draws.done[epoch] = batches_done * size
         return DataLoader(
             dataset,
             size,

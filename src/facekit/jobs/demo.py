@@ -10,13 +10,17 @@ from torch import nn
 from facekit.core.files import claim_folder, write_bytes
 from facekit.core.image import encode_image, read_image
 from facekit.data.photo_set import report_left_out
-from facekit.evaluation.protocols import read_protocol
+from facekit.evaluation.inheritance import calibrate_child
+from facekit.evaluation.protocols import from_people, read_protocol
 from facekit.evaluation.verification import Evaluation
 from facekit.export.mtcnn import export_mtcnn
 from facekit.inference.pipeline import Pipeline
 from facekit.jobs import run_folder, settings, train
 from facekit.jobs.configuration import compose
 from facekit.jobs.prepare import prepare
+from facekit.network import read_checkpoint
+from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
 from facekit.tasks.recognition.probe import embed_crops
 
 log = logging.getLogger(__name__)
@@ -69,11 +73,13 @@ def run(out: Path, overrides: list[str]) -> str:
     features = embed_crops(untrained, unseen.images)
     baseline = Evaluation("untrained", unseen, features)
     preface = f"{PREFACE} Before training, the backbone scored {baseline.accuracy:.2%} on the same unseen people."
+    preface += " After this report, the model's threshold was measured again, on everyone whom it did not train on."
 
     log.info("3/4 Fine-tuning with masks, cutting filters, fine-tuning again")
     comparison = train.run(config, out, preface)
 
-    log.info("4/4 Verifying people that the pruned model never saw")
+    log.info("4/4 Measuring a threshold on the people that the model did not train on, and verifying two of them")
+    _calibrate(out)
     pipeline = Pipeline(out / "model.onnx", out / "mtcnn.onnx")
     first, second = (out / "photos/unseen" / f"s{person}" for person in (PEOPLE - 1, PEOPLE))
     lines = []
@@ -83,16 +89,24 @@ def run(out: Path, overrides: list[str]) -> str:
     return "\n".join([str(comparison), "", *lines, "", _next_steps(out, first, second)])
 
 
+def _calibrate(out: Path) -> None:
+    """The run's own threshold rests on too few people for a rate below one in ten."""
+    trained_on = read_checkpoint(out / run_folder.LAST)["classes"]
+    crops = [crop for crop in sorted(out.glob("crops/*/*/*.jpg")) if crop.parent.name not in trained_on]
+    others = from_people("the AT&T faces", list(map(str, crops)), [crop.parent.name for crop in crops])
+    model = ModelFile.open(out / "model.onnx").with_card(calibration=None)
+    calibrate_child(model, model, others, Compute()).save(out / "model.onnx")
+
+
 def _next_steps(out: Path, known: Path, stranger: Path) -> str:
     paths = out / "model.onnx", out / "mtcnn.onnx", out / "people.db", out / "known"
     model, detector, gallery, photos = (shlex.quote(str(path)) for path in paths)
     a, b, other = (shlex.quote(str(path)) for path in (known / "1.png", known / "2.png", stranger / "2.png"))
-    # The ten people who set its threshold are too few to measure a rate below one in ten.
     return f"""Try next:
   export FACEKIT_MODEL={model} FACEKIT_DETECTOR={detector}
   facekit verify {a} {b}
   facekit enroll {gallery} {photos}
-  facekit identify {gallery} {b} {other} --far 0.1   # {known.name}, then a stranger
+  facekit identify {gallery} {b} {other}   # {known.name}, then a stranger
   facekit bench
 On your own photos, with a folder for each person:
   facekit detect my-photos --draw drawn

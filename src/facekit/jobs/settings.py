@@ -28,6 +28,7 @@ from facekit.pruning.repair.recovery import Recovery
 from facekit.runtime.engine import Compute
 from facekit.tasks.base import Data, Request, Scoring, Training
 from facekit.training.module import Recipe
+from facekit.training.trainer import cores_for_each_gpu
 
 
 def build(config: DictConfig, **extra: Any) -> Any:
@@ -63,7 +64,7 @@ def loading_of(config: DictConfig) -> Loading:
     if workers is None:
         # On a CPU, loading is a small share of a step. A GPU leaves all the cores to it.
         on_gpu = torch.cuda.is_available() and OmegaConf.select(config, "trainer.accelerator") != "cpu"
-        workers = min(16, usable_cores() // (torch.cuda.device_count() if on_gpu else 8))
+        workers = min(16, cores_for_each_gpu() if on_gpu else usable_cores() // 8)
     check_at_least("data.workers", workers, 0)
     return Loading(config.batch_size, workers, config.seed)
 

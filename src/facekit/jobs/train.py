@@ -23,9 +23,10 @@ from facekit.models.fast_cpu import keep_freed_memory
 from facekit.network import Network, read_checkpoint
 from facekit.runtime.model_file import ModelFile
 from facekit.tasks.kinds import task_for
-from facekit.training.mask_callback import MaskCallback
+from facekit.training.mask_callback import STATISTICS_BATCHES, MaskCallback
 from facekit.training.one_process import replace_everywhere
-from facekit.training.trainer import fit, is_main_process, latest_metrics, make_trainer
+from facekit.training.timed_checkpoint import TimedCheckpoint
+from facekit.training.trainer import cutting_device, fit, is_main_process, latest_metrics, make_trainer
 
 log = logging.getLogger(__name__)
 
@@ -46,12 +47,13 @@ class _Run:
         """Everything that may refuse the run, cheapest first. Nothing is written."""
         self.config, self.out = config, out
         self.resume = run_folder.checkpoint_to_resume(out, config.resume)
-        checkpoint = read_checkpoint(self.resume) if self.resume else None
+        self.checkpoint = read_checkpoint(self.resume) if self.resume else None
         if is_main_process():
             run_folder.check_free(out, self.resume)
         check_at_least("trainer.max_epochs", config.trainer.max_epochs, 1)
         check_at_least("finetune.epochs", config.finetune.epochs, 0)
         check_at_least("finetune.lr_share", config.finetune.lr_share, 0.0)
+        check_at_least("checkpoint_minutes", config.checkpoint_minutes, 0.0)
         recipe = settings.recipe_of(config)
         pl.seed_everything(config.seed, verbose=False)
         keep_freed_memory()
@@ -69,18 +71,22 @@ class _Run:
         training = settings.training_of(config, recipe, teacher)
         self.task = task_for(network, settings.request_of(config, scratch, self.cutting, training))
         self.module = self.task.module(training)
-        if checkpoint:
-            self.module.prepare_to_resume(checkpoint, str(self.resume), config.trainer.max_epochs)
+        if self.checkpoint:
+            self.module.prepare_to_resume(self.checkpoint, str(self.resume), config.trainer.max_epochs)
         self.metrics: dict[str, dict[str, float]] = {}
 
     def _trainer(self, out: Path, **changes: int) -> pl.Trainer:
-        masks: list[pl.Callback] = [MaskCallback(self.masking)] if self.masking else []
-        return make_trainer(out, masks, **{**self.config.trainer, **changes})
+        masks = [MaskCallback(self.masking)] if self.masking else []
+        timed = TimedCheckpoint(
+            out / run_folder.LAST, self.config.checkpoint_minutes, STATISTICS_BATCHES if masks else 1
+        )
+        return make_trainer(out, [*masks, timed], **{**self.config.trainer, **changes})
 
     def finish(self, preface: str | None) -> Comparison | None:
         if is_main_process():
             run_folder.begin(self.out, self.config)
-        fit(self.trainer, self.module, self.resume)
+        fit(self.trainer, self.module, self.resume, self.checkpoint)
+        self.checkpoint = None
         self._record("training", self.trainer)
         if self.cutting:
             return self._compress(preface and preface.replace("{photos}", f"{len(self.task.splits.train):,}"))
@@ -112,13 +118,14 @@ class _Run:
             # First, so that a cut that fails does not take the training with it.
             saved = self._save(dense, "dense")
             baseline = self.baseline or saved
-        dense.module.to(self.trainer.strategy.root_device)
+        dense.module.to(cutting_device(self.trainer))
         target = run_folder.target(self.out, "model", name)
         return compress(self.plan, self.task, dense, baseline, target, self._cut_and_finetune, self.module, preface)
 
     def _cut_and_finetune(self, cut: Callable[[], nn.Module]) -> nn.Module | None:
         config, module = self.config, self.module
         module.to(self.trainer.strategy.root_device).before_cut()
+        module.to(cutting_device(self.trainer))
         try:
             replace_everywhere(self.trainer, module.backbone, cut)
         except FacekitError as error:

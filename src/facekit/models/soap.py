@@ -103,7 +103,9 @@ def _eigenvectors(covariance: Tensor, old: Tensor, first: bool) -> tuple[Tensor,
     """The order that the old directions now have, and the new basis."""
     scaled = covariance / (covariance.diagonal().max() + 1e-30)
     if first:
-        return torch.arange(len(old), device=old.device), torch.linalg.eigh(scaled.double())[1].flip(1).float()
+        # On the CPU, since not every device has float64.
+        vectors = torch.linalg.eigh(scaled.cpu().double())[1].flip(1).float()
+        return torch.arange(len(old), device=old.device), vectors.to(old.device)
     # One step of power iteration follows the slowly moving eigenvectors.
     image = scaled @ old
     order = (image * old).sum(0).argsort(descending=True)

@@ -18,6 +18,7 @@ from facekit.pruning.pruner import Pruner
 from facekit.runtime.engine import Compute
 from facekit.training.host import backbone_of, model_inputs
 from facekit.training.one_process import replace_everywhere
+from facekit.training.trainer import cutting_device
 
 log = logging.getLogger(__name__)
 
@@ -65,7 +66,7 @@ class CutCallback(pl.Callback):
     def on_fit_end(self, trainer: pl.Trainer, module: pl.LightningModule) -> None:
         model = backbone_of(module, self.backbone)
         # Lightning has just moved the module to the CPU.
-        module.to(trainer.strategy.root_device)
+        module.to(cutting_device(trainer))
         replace_everywhere(trainer, model, lambda: self._prune(module, model, trainer))
         module.cpu()
         self._loader = None

@@ -8,6 +8,8 @@ from facekit.pruning.masks.base import Masking
 from facekit.pruning.repair.statistics import reestimate_batch_norm
 from facekit.training.host import backbone_of, model_inputs
 
+STATISTICS_BATCHES = 16
+
 
 class MaskCallback(pl.Callback):
     """Masks the backbone's weights after every epoch. Training within an epoch is dense, so weights can grow back.
@@ -23,7 +25,9 @@ class MaskCallback(pl.Callback):
         Trainer(callbacks=[MaskCallback(Masking(DynamicMask()), backbone="net")])
     """
 
-    def __init__(self, masking: Masking, backbone: str = "backbone", statistics_batches: int = 16) -> None:
+    def __init__(
+        self, masking: Masking, backbone: str = "backbone", statistics_batches: int = STATISTICS_BATCHES
+    ) -> None:
         self.masking, self.backbone = masking, backbone
         # The latest batches serve to re-estimate BatchNorm, so the loader is not read a second time.
         self._recent: deque[Any] = deque(maxlen=statistics_batches)

@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
@@ -16,12 +17,15 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from facekit.core.card import ModelCard
-from facekit.core.errors import FacekitError
+from facekit.core.errors import FacekitError, first_line
 from facekit.data.loaders import Loading
 from facekit.models.fast_cpu import FastCpuBackward
 from facekit.network import RECORD_KEY, WEIGHT_PREFIX, Network
 from facekit.optim.schedule import Schedule
 from facekit.pruning.graph.surgery import match_shapes
+from facekit.training.running_statistics import RunningStatistics
+
+log = logging.getLogger(__name__)
 
 # Reading the loss makes a GPU wait, so it is not read at every step.
 CHECK_STEPS = 16
@@ -57,6 +61,9 @@ class TaskModule(pl.LightningModule, ABC):
         self._compiled: Callable[[Tensor], Any] | None = None
         self._seconds, self._clock, self._images, self._epoch_start = 0.0, 0.0, 0, 0.0
         self._loss_was_finite = True
+        # Of the epoch in which a resumed run goes on.
+        self._batches_done = 0
+        self._statistics: RunningStatistics | None = None
         # Whether the weights have been scored as they now are.
         self.validated = False
 
@@ -66,6 +73,7 @@ class TaskModule(pl.LightningModule, ABC):
     def before_cut(self) -> None:
         """Every process calls this before the first one cuts alone."""
         self._weights_change()
+        self._statistics = None
 
     def from_all_processes(self, parts: list[Any]) -> list[Any]:
         if self.trainer.world_size == 1:
@@ -86,7 +94,12 @@ class TaskModule(pl.LightningModule, ABC):
     def forward(self, pixels: Tensor) -> Any:
         inputs = self.network.inputs(pixels)
         if self._compiled and self.training:
-            return self._compiled(inputs)
+            try:
+                return self._compiled(inputs)
+            except torch._dynamo.exc.TorchDynamoException as error:
+                # Many cluster images have no C compiler.
+                log.warning("Training goes on without torch.compile, which failed: %s", first_line(error))
+                self._compiled = None
         with FastCpuBackward() if inputs.is_cpu else nullcontext():
             return self.backbone(inputs)
 
@@ -98,10 +111,11 @@ class TaskModule(pl.LightningModule, ABC):
         self._seconds = 0.0
 
     def train_dataloader(self) -> Any:
-        trainer = self.trainer
+        trainer, loading = self.trainer, self.recipe.loading
         # Just after a resume, `current_epoch` is still one behind.
         epoch = trainer.fit_loop.epoch_progress.current.processed  # type: ignore[attr-defined]
-        return self.recipe.loading.training(self.data, epoch, trainer.global_rank, trainer.world_size, self.collate)
+        done, self._batches_done = self._batches_done, 0
+        return loading.training(self.data, epoch, trainer.global_rank, trainer.world_size, self.collate, done)
 
     def on_train_start(self) -> None:
         if self.teacher:
@@ -112,16 +126,21 @@ class TaskModule(pl.LightningModule, ABC):
             wanted = minutes >= 60 if minutes else self.trainer.estimated_stepping_batches >= STEPS_TO_REPAY_COMPILING
         # The method, not the module: that would be registered, and saved, a second time.
         self._compiled = torch.compile(self.backbone.forward) if wanted else None
+        self._statistics = RunningStatistics(self.backbone)
         self._clock = time.monotonic()
+        # Lightning does not start an epoch again that a run resumes in.
+        self.on_train_epoch_start()
 
     def on_train_epoch_start(self) -> None:
         self._weights_change()
-        # Dropout and sampling then go on after a resume as they would have.
-        seeds = [self.recipe.loading.seed, self.current_epoch, self.global_rank]
-        torch.manual_seed(int(np.random.default_rng(seeds).integers(2**62)))
         self._images, self._epoch_start = 0, time.monotonic()
 
     def on_train_batch_start(self, batch: Any, index: int) -> None:
+        # Dropout and sampling then go on after a resume as they would have.
+        seeds = [self.recipe.loading.seed, self.current_epoch, index, self.global_rank]
+        torch.manual_seed(int(np.random.default_rng(seeds).integers(2**62)))
+        if self._statistics and index % CHECK_STEPS == 0:
+            self._statistics.mend()
         schedule, now = self.recipe.schedule, time.monotonic()
         self._seconds, self._clock = self._seconds + now - self._clock, now
         if schedule.minutes:
@@ -160,6 +179,8 @@ class TaskModule(pl.LightningModule, ABC):
             self.teacher.module.to(self.device)
 
     def _check_weights(self) -> None:
+        if self._statistics:
+            self._statistics.mend()
         if not all(value.isfinite().all() for value in self.backbone.state_dict().values()):
             raise self._diverged()
 
@@ -194,7 +215,7 @@ class TaskModule(pl.LightningModule, ABC):
         if gradient_clip_val and gradient_clip_algorithm == "value":
             nn.utils.clip_grad_value_(parameters, gradient_clip_val)
         elif gradient_clip_val:
-            nn.utils.clip_grad_norm_(parameters, gradient_clip_val, foreach=True)
+            nn.utils.clip_grad_norm_(parameters, gradient_clip_val, foreach=self.device.type != "mps")
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._check_weights()
@@ -219,3 +240,6 @@ class TaskModule(pl.LightningModule, ABC):
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._seconds = checkpoint["seconds"]
+        progress = checkpoint["loops"]["fit_loop"]
+        epochs, batches = progress["epoch_progress"]["current"], progress["epoch_loop.batch_progress"]["current"]
+        self._batches_done = batches["processed"] if epochs["processed"] < epochs["started"] else 0

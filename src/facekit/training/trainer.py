@@ -18,6 +18,7 @@ from pytorch_lightning.utilities import rank_zero_only
 from pytorch_lightning.utilities.exceptions import MisconfigurationException
 
 from facekit.core.errors import FacekitError, first_line
+from facekit.core.parallel import usable_cores
 from facekit.models.fast_cpu import has_fast_bfloat16
 from facekit.network import read_checkpoint, write_checkpoint
 
@@ -30,6 +31,9 @@ def is_main_process() -> bool:
 
 def make_trainer(out: Path, callbacks: list[pl.Callback], **arguments: Any) -> pl.Trainer:
     _quieten_lightning()
+    if arguments["accelerator"] == "auto":
+        # Lightning would take Apple's MPS, which has no float64 and on which nothing here has been run.
+        arguments["accelerator"] = "cuda" if torch.cuda.is_available() else "cpu"
     on_gpu = torch.cuda.is_available() and arguments["accelerator"] != "cpu"
     if arguments["precision"] == "auto":
         bfloat16 = has_fast_bfloat16(torch.device("cuda" if on_gpu else "cpu"))
@@ -49,7 +53,8 @@ def make_trainer(out: Path, callbacks: list[pl.Callback], **arguments: Any) -> p
     bars = [TQDMProgressBar()] if sys.stdout.isatty() else [_EpochLines()]
     defaults: dict[str, Any] = {
         "logger": [_Csv(out, name="", version=""), TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False)],
-        "default_root_dir": out,
+        # Under SLURM, Lightning loads any `hpc_ckpt_*` that it finds here, even just to validate. None is written.
+        "default_root_dir": out / "checkpoints",
         "enable_progress_bar": sys.stdout.isatty(),
         "enable_model_summary": False,
         "enable_autolog_hparams": False,
@@ -62,12 +67,30 @@ def make_trainer(out: Path, callbacks: list[pl.Callback], **arguments: Any) -> p
         raise FacekitError(f"trainer: {first_line(error)}") from error
 
 
-def fit(trainer: pl.Trainer, module: pl.LightningModule, resume: str | None = None) -> None:
+def fit(
+    trainer: pl.Trainer, module: pl.LightningModule, resume: str | None = None, checkpoint: dict[str, Any] | None = None
+) -> None:
+    """`checkpoint` is the content of `resume`, which then is not read again."""
+    assert isinstance(trainer.strategy.checkpoint_io, _Checkpoints)
+    trainer.strategy.checkpoint_io.at_hand = checkpoint
     try:
         trainer.fit(module, ckpt_path=resume, weights_only=True)
     except SystemExit as error:
         # Lightning leaves with status 1 on Ctrl-C, and with 0, as if all were done, on SIGTERM.
         raise KeyboardInterrupt from error
+
+
+def cutting_device(trainer: pl.Trainer) -> torch.device:
+    """Scoring and refitting need float64, which MPS lacks."""
+    device = trainer.strategy.root_device
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def cores_for_each_gpu() -> int:
+    # srun gives each process cores of its own, which must not be divided again.
+    if SLURMEnvironment.detect() and {"SLURM_CPUS_PER_TASK", "SLURM_CPU_BIND_LIST"} & os.environ.keys():
+        return min(usable_cores(), int(os.environ.get("SLURM_CPUS_PER_TASK", usable_cores())))
+    return usable_cores() // torch.cuda.device_count()
 
 
 def _launched() -> tuple[int, int]:
@@ -84,11 +107,17 @@ def _launched() -> tuple[int, int]:
 class _Checkpoints(TorchCheckpointIO):
     """Lightning's own writer moves a file in from the temporary folder, which is not atomic across disks."""
 
+    # The checkpoint to resume, if it has been read already.
+    at_hand: dict[str, Any] | None = None
+
     def save_checkpoint(self, checkpoint: dict[str, Any], path: Any, storage_options: Any = None) -> None:
-        write_checkpoint(checkpoint, path)
+        # Lightning saves one when SLURM requeues a job, in the middle of a step. `last.ckpt` is the one to resume.
+        if not Path(path).name.startswith("hpc_ckpt_"):
+            write_checkpoint(checkpoint, path)
 
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
-        return read_checkpoint(path)
+        checkpoint, self.at_hand = self.at_hand, None
+        return checkpoint or read_checkpoint(path)
 
 
 class _Csv(CSVLogger):
@@ -129,5 +158,6 @@ def _quieten_lightning() -> None:
         "in eval mode at the start",
         "Consider setting `persistent_workers",
         "Grad strides do not match",
+        "ended before the epoch ended",
     ):
         warnings.filterwarnings("ignore", f".*{advice}")

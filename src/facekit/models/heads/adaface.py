@@ -22,8 +22,9 @@ class AdaFace(nn.Module):
 
     def forward(self, cosines: Tensor, norms: Tensor) -> Tensor:
         if self.training and len(norms) > 1:
-            self.mean.lerp_(norms.mean(), self.momentum)
-            self.std.lerp_(norms.std(), self.momentum)
+            for running, value in ((self.mean, norms.mean()), (self.std, norms.std())):
+                # One overflow in float16 must not stay in the average for good.
+                running.lerp_(value.where(value.isfinite(), running), self.momentum)
         quality = (self.h * (norms - self.mean) / (self.std + EPSILON)).clamp(-1, 1)
         angles = (angles_of(cosines) - self.margin * quality).clamp(EPSILON, math.pi - EPSILON)
         return angles.cos() - self.margin * (1 + quality)

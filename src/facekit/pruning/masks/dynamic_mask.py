@@ -11,7 +11,8 @@ from facekit.pruning.masks.base import MaskRule
 
 def _keep(sizes: Tensor, rate: float) -> Tensor:
     """In each row, the largest floor((1 - rate) * candidates) of the candidates: the values above 0."""
-    counts = ((1 - rate) * (sizes > 0).sum(1, keepdim=True).double() + AS_ON_PAPER).floor()
+    # On the CPU, since not every device has float64.
+    counts = ((1 - rate) * (sizes > 0).sum(1, keepdim=True).cpu().double() + AS_ON_PAPER).long().to(sizes.device)
     order = sizes.argsort(dim=1, descending=True, stable=True)
     leading = torch.arange(sizes.shape[1], device=sizes.device) < counts
     return torch.zeros_like(leading).scatter_(1, order, leading)
