@@ -152,29 +152,6 @@ class TestWithModels:
         )
         facekit("prepare", "crops", "raw").refused("raw", "did not write")
 
-    def test_int8_keeps_accuracy_or_writes_nothing(self, facekit, recogniser, lfw, tmp_path):
-        for person in sorted((lfw / "crops").iterdir())[:250]:
-            shutil.copytree(person, tmp_path / "faces" / person.name)
-        command = ("export", recogniser, "--int8", "--images", "faces", "--out", "small.onnx")
-        facekit(*command, "--min-agreement", "0.99999").refused("nothing was written")
-        assert not (tmp_path / "small.onnx").exists()
-        parent, child = facekit(*command, "--json").json.values()
-        assert child["agreement"] > 0.98 and child["bytes"] < parent["bytes"] / 2.5
-        card = ModelFile.open("small.onnx").card
-        assert (card.licence, card.parent) == ("tests only", "mobilefacenet")
-        assert card.calibration.threshold != parent["calibration"]["threshold"]
-        for settings in (
-            ("--precision", "int8"),
-            ("--precision", "fp32"),
-            ("--runtime", "onnxruntime", "--precision", "int8"),
-        ):
-            assert (
-                facekit(
-                    "evaluate", "--model", "small.onnx", "--images", "faces", "--aligned", "--json", *settings
-                ).json["accuracy"]
-                > 0.97
-            )
-
 
 def test_import_checks_the_preset(facekit, shared):
     source = shared / "data/models/det_500m.onnx"

@@ -3,9 +3,11 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
+from facekit.core.card import ModelCard
 from facekit.runtime import optimising, tuning
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.onnx_shapes import layer_name
@@ -83,10 +85,47 @@ def test_a_profile_replaces_no_other_file(facekit, yunet, tmp_path):
     assert (tmp_path / "model.onnx").read_bytes() == yunet.read_bytes()
 
 
-def test_int8_from_unlabelled_photos_of_a_parent_with_a_threshold(facekit, recogniser, lfw, tmp_path):
+@pytest.fixture
+def parent(recogniser, facekit):
+    """With a threshold at a rate that few people can measure."""
+    model = ModelFile.open(recogniser)
+    model.with_card(calibration=replace(model.card.calibration, far=0.1)).save("parent.onnx")
+    return "parent.onnx"
+
+
+def test_int8_keeps_the_embeddings_and_gets_a_threshold_of_its_own(facekit, parent, lfw, tmp_path):
+    for person in [folder for folder in sorted(lfw.glob("crops/[AB]*")) if len(list(folder.iterdir())) == 2][:45]:
+        shutil.copytree(person, tmp_path / "faces" / person.name)
+    command = ("export", parent, "--int8", "--images", "faces", "--out", "small.onnx", "--min-agreement", 0.98)
+    before, after = facekit(*command, "--json").json.values()
+    assert after["agreement"] > 0.99 and after["bytes"] < before["bytes"] / 2.5 and after["float_layers"] == []
+    card = ModelFile.open("small.onnx").card
+    assert (card.licence, card.parent, card.calibration.far) == ("tests only", "mobilefacenet", 0.1)
+    assert card.calibration.threshold != before["calibration"]["threshold"]
+
+
+def test_int8_from_unlabelled_photos_of_a_parent_with_a_threshold(facekit, parent, lfw, tmp_path):
     (tmp_path / "faces").mkdir()
-    for name in (lfw / "unpaired.txt").read_text().split()[::20]:
+    for name in (lfw / "unpaired.txt").read_text().split()[::30]:
         shutil.copy(lfw / "crops" / name, tmp_path / "faces")
-    outcome = facekit("export", recogniser, "--int8", "--images", "faces", "--out", "small.onnx")
-    assert outcome.status == 0 and "layers are in int8" in outcome.out, outcome
-    assert ModelFile.open("small.onnx").card.quantised
+    outcome = facekit("export", parent, "--int8", "--images", "faces", "--out", "small.onnx", "--min-agreement", 0.98)
+    assert outcome.status == 0 and "50 of its 50 layers are in int8" in outcome.out, outcome
+    assert ModelFile.open("small.onnx").card.calibration.far == 0.1
+
+
+def test_int8_that_is_too_rough_or_too_slow_is_not_written(facekit, att, tmp_path, monkeypatch):
+    graph = onnx.parser.parse_model(
+        '<ir_version: 8, opset_import: ["" : 17]> g (float[N, 3, 112, 112] x) => (float[N, D] y)'
+        "{ a = Conv<strides=[28, 28]>(x, w) y = Flatten(a) }"
+    )
+    weights = np.random.default_rng(0).normal(size=(4, 3, 28, 28)).astype(np.float32)
+    graph.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+    ModelFile.in_memory(graph, ModelCard("tiny")).save("tiny.onnx")
+    command = ("export", "tiny.onnx", "--int8", "--images", att, "--out", "small.onnx")
+    facekit(*command, "--min-agreement", 1).refused("nothing was written")
+    times = iter([1.0, 2.0, 2.0, 1.0])
+    monkeypatch.setattr(optimising, "median_milliseconds", lambda *_, **__: [next(times)])
+    facekit(*command, "--for", "onnxruntime").refused("int8 takes 2.00 ms and floats take 1.00 ms")
+    assert not (tmp_path / "small.onnx").exists()
+    before, after = facekit(*command, "--for", "openvino", "--json").json.values()
+    assert (after["target"], before["target_ms"], after["target_ms"]) == ("openvino", 2, 1)

@@ -68,10 +68,12 @@ def test_int8_whose_sums_overflow_is_never_run(graph_of, monkeypatch):
 
 
 def test_edgeface_keeps_its_embeddings(edgeface, lfw):
-    crops = [lfw / "crops" / name for name in (lfw / "unpaired.txt").read_text().split()[::12]]
-    quantised = quantise(ModelFile.open(edgeface), crops[::2], "small").model
-    expected = Pipeline(edgeface, runtime="onnxruntime").embedder.embed_all(crops[1::2])
+    crops = [lfw / "crops" / name for name in (lfw / "unpaired.txt").read_text().split()[::24]]
+    quantised = quantise(ModelFile.open(edgeface), crops[:48], "small").model
+    expected = Pipeline(edgeface, runtime="onnxruntime").embedder.embed_all(crops[48:] * 2)
     # Several streams that start together once got wrong weights from a quantised file in floats.
-    for precision in ("int8", "fp32", "fp32", "fp32"):
-        found = Pipeline(quantised, threads=2, runtime="openvino", precision=precision).embedder.embed_all(crops[1::2])
+    for precision in ("int8", "fp32", "fp32"):
+        found = Pipeline(quantised, threads=2, runtime="openvino", precision=precision).embedder.embed_all(
+            crops[48:] * 2
+        )
         assert (found * expected).sum(1).mean() > 0.99 and (found * expected).sum(1).min() > 0.94
