@@ -1,6 +1,7 @@
 """False accepts among spoilt, tiny and young faces, and what the checks cost clean ones.
 
     python scripts/hard_faces.py SECTION --models sface a.onnx --lfw LFW [--wider IMAGES] [--utk DIR] [--cfp CROPS]
+        [--pairs FILE]
 
 The models need thresholds, from other people than these. LFW is a folder of original photos for each person.
 """
@@ -20,6 +21,8 @@ from facekit.core.folders import find_files
 from facekit.core.image import read_image
 from facekit.evaluation.degrading import shaken
 from facekit.evaluation.deployed import Deployed
+from facekit.evaluation.protocols import read_protocol
+from facekit.evaluation.verification import evaluate
 
 OFFERED = 100
 random = np.random.default_rng(0)
@@ -152,18 +155,38 @@ def profiles():
     row("CFP profiles refused", lambda pipeline: f"{np.mean(judged(pipeline, crops, aligned=True)[1] == 0):.1%}")
 
 
+def clean():
+    """TAR at FAR 1e-4 over all pairs: from the embeddings alone / with refusals and rises, at that same threshold."""
+    protocol = read_protocol(options.pairs, options.lfw)
+    labels = np.unique(protocol.people, return_inverse=True)[1]
+
+    def cell(pipeline):
+        result = evaluate(pipeline, protocol)
+        deployed = Deployed(
+            result.embeddings,
+            result.qualities,
+            result.scores.threshold_at(1e-4),
+            pipeline.embedder.model.card.calibration,
+        )
+        figures = deployed.on_people(np.arange(len(labels)), labels)
+        tar, refused = 1 - figures["false_reject_rate"], figures["refused"]
+        return f"{result.scores.tar_at(1e-4):.2%} / {tar:.2%}, {refused:.2%} refused"
+
+    row(finder.pipeline.detector.model.card.name, cell)
+
+
 @functools.cache
 def portraits():
     people = [x for x in sorted(Path(options.lfw).iterdir()) if len(list(x.iterdir())) > 1]
     return [read_image(min(person.iterdir())) for person in people[:: len(people) // options.people][: options.people]]
 
 
-SECTIONS = {function.__name__: function for function in (spoilt, young, angles, profiles)}
+SECTIONS = {function.__name__: function for function in (spoilt, young, angles, profiles, clean)}
 parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
 parser.add_argument("section", choices=SECTIONS)
 parser.add_argument("--models", nargs="+", required=True)
 parser.add_argument("--people", type=int, default=300)
-for name in ("detector", "lfw", "wider", "utk", "cfp"):
+for name in ("detector", "lfw", "wider", "utk", "cfp", "pairs"):
     parser.add_argument(f"--{name}")
 options = parser.parse_args()
 finder = Remembering(options.detector)

@@ -66,7 +66,11 @@ class Rule:
         return min(self.calibration.far, self.far / max(self.faces, 1))
 
     def threshold(self) -> tuple[float, bool]:
-        return self.calibration.threshold_at(self.pair_rate)
+        calibration = self.calibration
+        # `far` is a limit, so allow for the calibration's rates being at the top of their range.
+        understated = calibration.far_range[1] / calibration.far if calibration.far_range else 1
+        wanted = min(calibration.far, self.far / max(self.faces, 1) / max(understated, 1))
+        return calibration.threshold_at(wanted)[0], calibration.threshold_at(self.pair_rate)[1]
 
     def match(self, faces: Sequence[Face], queries: np.ndarray, enrolled: Enrolled) -> list[Match]:
         """The exact nearest enrolled face to each query."""
