@@ -1,4 +1,16 @@
-"""The search that one-pass detectors share: look coarsely first, and finely only where something small showed."""
+"""The search that one-pass detectors share: look coarsely first, and finely only where something small showed.
+
+A *look* runs the model on a region of the photo at a *scale*, the pixels that it sees for each pixel of the photo. A
+face of size s then appears at s * scale, and the model is reliable between SMALL and LARGE.
+
+1. The first look takes the whole photo, with its long side at about USUAL_SIDE.
+2. A face that would appear above LARGE is lost there, so a photo with room for one also gets a much smaller look.
+3. A candidate that appeared below SMALL gets its surroundings looked at again at twice the scale, and so on up to
+   full size. The cost thus follows the number of small faces, and not the photo's area.
+
+A point p of a look lies at ((p - border) * part size / resized size + corner) / decoded in the photo, where `decoded` is
+the scale at which the file was decoded, and the part and its corner are in those pixels.
+"""
 
 from abc import abstractmethod
 from collections.abc import Iterator
