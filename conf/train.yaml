@@ -5,6 +5,7 @@ defaults:
   - head: arcface
   - optimizer: adamw
   - pruning: none
+  - logger: [csv, tensorboard]
   - _self_
   - experiment: null
   - override hydra/job_logging: none

@@ -1,6 +1,8 @@
 """A run never costs the user a file, and takes a path for what it is."""
 
+import os
 import shutil
+from importlib.metadata import version
 
 import pytest
 import torch
@@ -48,6 +50,17 @@ def test_a_run_that_died_in_its_first_epoch_can_start_again(train, monkeypatch):
     assert train("resume=auto").status == 0
 
 
+def test_a_run_is_repeated_from_its_folder(facekit, train, tmp_path):
+    assert train("head=cosface", "seed=3", "logger=csv", "+trainer.log_every_n_steps=1").status == 0
+    assert facekit("train", "--repeat", "run", "out=again").status == 0
+    first, again = (torch.load(f"{name}/checkpoints/last.ckpt")["state_dict"] for name in ("run", "again"))
+    assert all(first[key].equal(again[key]) for key in first) and sorted(os.listdir()) == ["again", "run"]
+    assert (tmp_path / "again/config.yaml").read_text().startswith(f"# facekit {version('facekit')}, torch")
+    assert "step/lr" in (tmp_path / "again/metrics.csv").read_text() and not (tmp_path / "again/tensorboard").exists()
+    facekit("train", "--repeat", "gone").refused("gone/config.yaml")
+    train("+trainer.logger=true", "out=other").refused("logger=[csv,wandb]")
+
+
 PATHS = ["Fotos (1)", "josé", "2024_01", "007", "1e3", "true", "a,b", "it's", "a=b", "[x]", "{x}", "C:\\faces\\"]
 
 
@@ -67,6 +80,11 @@ def test_paths_on_the_command_line_and_in_a_sweep(facekit, train, att, tmp_path,
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     for name in ("Fotos (1)", "2024_01"):
         (tmp_path / name).symlink_to(att)
-    assert train("data.root=Fotos (1),2024_01", "out=~/josé", "trainer.max_epochs=1", "--multirun").status == 0
+    outcome = train("data.root=Fotos (1),2024_01", "out=~/josé", "trainer.max_epochs=1", "--multirun")
+    heading, *rows = outcome.out.splitlines()[-3:]
+    assert "Ten-fold accuracy" in heading and [row.split("  ")[0] for row in rows] == [
+        "0 data.root='Fotos (1)'",
+        "1 data.root='2024_01'",
+    ]
     assert "root: '2024_01'" in (tmp_path / "home/josé/1/config.yaml").read_text()
     assert not (tmp_path / "~").exists()

@@ -15,8 +15,9 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from facekit.cli.sweep_table import model_figures, sweep_table, training_figures
 from facekit.core.errors import FacekitError, first_line
-from facekit.jobs.configuration import config_folder, quoted, with_literal_paths
+from facekit.jobs.configuration import config_folder, quoted, store_earlier_run, with_literal_paths
 
 
 @contextmanager
@@ -43,24 +44,31 @@ def run(command: str, arguments: list[str]) -> int:
     folders = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     folders.add_argument("--config-dir", "-cd")
     folders.add_argument("--multirun", "-m", action="store_true")
+    if command == "train":
+        folders.add_argument("--repeat")
     found, arguments = folders.parse_known_args(arguments)
     arguments = [with_literal_paths(argument, found.multirun) for argument in arguments]
     flags = ["--config-dir", found.config_dir] if found.config_dir else []
+    repeat = ["--repeat", found.repeat] if getattr(found, "repeat", None) else []
+    jobs: list[tuple[list[str], dict[str, str]]] = []
 
     def task(config: DictConfig) -> None:
         if missing := sorted(OmegaConf.missing_keys(config)):
             raise FacekitError(f"{command} needs {' and '.join(f'{key}=...' for key in missing)}")
         job = HydraConfig.get()
         # Lightning starts other processes by running this again: one job of a sweep, in this one's folder.
-        sys.argv = [program, command, *flags, *job.overrides.task]
+        sys.argv = [program, command, *flags, *repeat, *job.overrides.task]
         if command == "train":
             from facekit.jobs import train
 
             out = Path(str(config.out), str(job.job.num) if found.multirun else "")
             sys.argv.append(f"out={quoted(str(out))}")
             comparison = train.run(config, out)
-            if not comparison and as_json and train.is_main_process():
-                print(json.dumps(json.loads((out / "metrics.json").read_bytes())))
+            if not comparison and train.is_main_process():
+                metrics = json.loads((out / "metrics.json").read_bytes())
+                jobs.append((list(job.overrides.task), training_figures(metrics["training"])))
+                if as_json:
+                    print(json.dumps(metrics))
         else:
             from facekit.jobs import prune
 
@@ -68,6 +76,7 @@ def run(command: str, arguments: list[str]) -> int:
                 config.out = str(Path(config.out).with_stem(f"{Path(config.out).stem}-{job.job.num}"))
             comparison = prune.run(config)
         if comparison:
+            jobs.append((list(job.overrides.task), model_figures(comparison.facts[1])))
             print(json.dumps(comparison.to_json()) if as_json else comparison)
 
     failures: list[Exception] = []
@@ -85,9 +94,12 @@ def run(command: str, arguments: list[str]) -> int:
     sys.argv = [program, *flags, *["--multirun"] * found.multirun, *arguments]
     try:
         with config_errors():
-            hydra.main(str(config_folder()), command, version_base="1.3")(guarded)()
+            name = store_earlier_run(found.repeat) if repeat else command
+            hydra.main(str(config_folder()), name, version_base="1.3")(guarded)()
             if failures:
                 raise failures[0]
     finally:
         sys.argv = original
+    if len(jobs) > 1 and not as_json:
+        print(f"\n{sweep_table(jobs)}")
     return 0

@@ -4,12 +4,17 @@ import contextlib
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 import hydra
+import yaml
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
-from omegaconf import DictConfig
+from omegaconf import DictConfig, OmegaConf
+
+from facekit.core.errors import FacekitError, first_line
 
 # The settings that hold a path or a name. Hydra's grammar would refuse `josé`, and read `2024_01` as a number.
 _TEXT = re.compile(
@@ -29,6 +34,26 @@ def config_folder() -> Path:
 def compose(name: str, overrides: list[str]) -> DictConfig:
     with hydra.initialize_config_dir(str(config_folder()), version_base="1.3"):
         return hydra.compose(name, [with_literal_paths(override) for override in overrides])
+
+
+def store_earlier_run(folder: str) -> str:
+    """Offer Hydra the settings in a run's folder as a whole configuration. Returns its name."""
+    file = Path(folder, "config.yaml")
+    try:
+        stored = OmegaConf.to_container(OmegaConf.load(file))
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise FacekitError(f"{file}: {first_line(error)}") from error
+    if not isinstance(stored, dict) or "trainer" not in stored:
+        raise FacekitError(f"{file}: is not from `facekit train`")
+    # Settings that came after that run get their defaults, and so does the place where the new run goes.
+    usual: Any = OmegaConf.to_container(compose("train", []))
+    settings = usual | {key: value for key, value in stored.items() if key not in ("out", "resume")}
+    defaults = ["_self_", {"override hydra/job_logging": "none"}, {"override hydra/hydra_logging": "none"}]
+    own: Any = OmegaConf.merge(*(OmegaConf.load(config_folder() / name) for name in ("common.yaml", "train.yaml")))
+    ConfigStore.instance().store(
+        "earlier_run", {"defaults": defaults, "hydra": OmegaConf.to_container(own.hydra), **settings}
+    )
+    return "earlier_run"
 
 
 def with_literal_paths(override: str, sweeping: bool = False) -> str:

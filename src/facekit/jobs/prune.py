@@ -38,7 +38,8 @@ def run(config: DictConfig) -> Comparison | None:
 
 def _target(config: DictConfig) -> Target:
     out = Path(str(config.out))
-    inputs = [str(x) for x in (config.model, config.profile, config.data.detector) if x]
+    detector = config.data.detector or os.environ.get("FACEKIT_DETECTOR")
+    inputs = [str(x) for x in (config.model, config.profile, detector) if x]
     check_output(out, MODEL, *inputs)
     page = out.with_suffix(".report.html")
     check_output(page, REPORT, *inputs)

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from importlib.metadata import version
 from pathlib import Path
 
 from omegaconf import DictConfig, OmegaConf
@@ -44,7 +45,8 @@ def check_free(out: Path, resume: str | None) -> None:
 def begin(out: Path, config: DictConfig) -> None:
     """The first write, once nothing is left that could refuse the run."""
     write_bytes(out / MARKER, b"")
-    write_bytes(out / "config.yaml", OmegaConf.to_yaml(config, resolve=True).encode())
+    versions = ", ".join(f"{name} {version(name)}" for name in ("facekit", "torch", "pytorch-lightning"))
+    write_bytes(out / "config.yaml", f"# {versions}\n{OmegaConf.to_yaml(config, resolve=True)}".encode())
 
 
 def clear(out: Path) -> None:

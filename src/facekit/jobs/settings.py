@@ -44,6 +44,10 @@ def build(config: DictConfig, **extra: Any) -> Any:
         raise FacekitError(f"cannot build {config.get('_target_')}: {first_line(error.__cause__ or error)}") from error
 
 
+def as_dictionary(config: DictConfig) -> Any:
+    return OmegaConf.to_container(config, resolve=True)
+
+
 def pruner_of(config: DictConfig) -> Pruner:
     criterion, rule, budget = config.pruning.get("criterion"), config.pruning.get("mask"), Budget(**config.budget)
     if not budget.kind and config.pruning.get("default_macs"):
@@ -75,6 +79,14 @@ def recipe_of(config: DictConfig) -> Recipe:
     return Recipe(build(config.optimizer), loading_of(config), schedule, config.freeze_norm, config.compile)
 
 
+def loggers_of(config: DictConfig, out: Path) -> list[Any]:
+    if config.trainer.get("logger") is False:
+        return []
+    if "logger" in config.trainer:
+        raise FacekitError("trainer.logger: choose loggers with a group instead, such as logger=[csv,wandb]")
+    return [build(logger, save_dir=str(out)) for logger in config.get("logger", {}).values()]
+
+
 def training_of(config: DictConfig, recipe: Recipe, teacher: Network | None) -> Training:
     make_head = functools.partial(build, config.head) if config.head else None
     return Training(recipe, make_head, teacher, config.teacher_weight, bool(config.model), config.also_score)
@@ -92,7 +104,7 @@ def network_of(config: DictConfig, name: str, start: Network | None = None, teac
     if start:
         network = start.child(copy.deepcopy(start.module), name)
     else:
-        arguments: Any = OmegaConf.to_container(config.backbone, resolve=True)
+        arguments = as_dictionary(config.backbone)
         architecture = arguments.pop("_target_")
         size = arguments.get("input_size", [112, 112])
         if not isinstance(size, list) or len(size) != 2 or not all(isinstance(x, int) and x > 0 for x in size):

@@ -80,11 +80,14 @@ class _Run:
         timed = TimedCheckpoint(
             out / run_folder.LAST, self.config.checkpoint_minutes, STATISTICS_BATCHES if masks else 1
         )
-        return make_trainer(out, [*masks, timed], **{**self.config.trainer, **changes})
+        arguments = {**self.config.trainer, **changes, "logger": settings.loggers_of(self.config, out) or False}
+        return make_trainer(out, [*masks, timed], **arguments)
 
     def finish(self, preface: str | None) -> Comparison | None:
         if is_main_process():
             run_folder.begin(self.out, self.config)
+            for logger in self.trainer.loggers:
+                logger.log_hyperparams(settings.as_dictionary(self.config))
         fit(self.trainer, self.module, self.resume, self.checkpoint)
         self.checkpoint = None
         self._record("training", self.trainer)

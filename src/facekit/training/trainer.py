@@ -1,6 +1,5 @@
 """A Lightning Trainer with facekit's checkpoints, logs and precision."""
 
-import itertools
 import logging
 import os
 import sys
@@ -11,7 +10,6 @@ from typing import Any
 import pytorch_lightning as pl
 import torch
 from pytorch_lightning.callbacks import Checkpoint, ModelCheckpoint, TQDMProgressBar
-from pytorch_lightning.loggers import CSVLogger, TensorBoardLogger
 from pytorch_lightning.plugins import TorchCheckpointIO
 from pytorch_lightning.plugins.environments import SLURMEnvironment
 from pytorch_lightning.utilities import rank_zero_only
@@ -52,7 +50,7 @@ def make_trainer(out: Path, callbacks: list[pl.Callback], **arguments: Any) -> p
     ]
     bars = [TQDMProgressBar()] if sys.stdout.isatty() else [_EpochLines()]
     defaults: dict[str, Any] = {
-        "logger": [_Csv(out, name="", version=""), TensorBoardLogger(out, "tensorboard", "", default_hp_metric=False)],
+        "logger": False,
         # Under SLURM, Lightning loads any `hpc_ckpt_*` that it finds here, even just to validate. None is written.
         "default_root_dir": out / "checkpoints",
         "enable_progress_bar": sys.stdout.isatty(),
@@ -118,19 +116,6 @@ class _Checkpoints(TorchCheckpointIO):
     def load_checkpoint(self, path: Any, *_: Any, **__: Any) -> dict[str, Any]:
         checkpoint, self.at_hand = self.at_hand, None
         return checkpoint or read_checkpoint(path)
-
-
-class _Csv(CSVLogger):
-    """Lightning would delete the log of the run that this one resumes."""
-
-    @property
-    def experiment(self) -> Any:
-        # Not before it is needed: a run that is refused must change nothing.
-        log = Path(self.log_dir, "metrics.csv")
-        if self._experiment is None and is_main_process() and log.exists():
-            names = (log.with_name(f"metrics.{number}.csv") for number in itertools.count(1))
-            log.rename(next(name for name in names if not name.exists()))
-        return super().experiment
 
 
 class _EpochLines(Checkpoint):

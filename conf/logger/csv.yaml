@@ -1,0 +1,2 @@
+csv:
+  _target_: facekit.training.csv_log.CsvLog
