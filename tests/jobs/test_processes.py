@@ -1,5 +1,6 @@
 """Training as real processes: several at once, killed and resumed."""
 
+import itertools
 import json
 import os
 import shutil
@@ -137,10 +138,11 @@ def test_two_processes_mask_and_cut_alike_and_export_once(train, att, tmp_path):
 @pytest.mark.parametrize("launcher", ["torchrun", "slurm"])
 def test_a_launcher_s_processes_make_one_run(train, att, tmp_path, launcher):
     # 29 photos divide evenly into neither processes nor batches.
-    for person in range(1, 6):
-        shutil.copytree(att / f"s{person}", tmp_path / f"unseen/{person}")
-    (tmp_path / "unseen/1/1.png").unlink()
-    settings = [*train, "eval.images=unseen", "batch_size=4", "minutes=0.01", "trainer.max_epochs=1000"]
+    photos = sorted(att.glob("s[1-5]/*"))[:29]
+    pairs = [f"{a},{b},{int(a.parent == b.parent)}\n" for a, b in itertools.combinations(photos, 2)]
+    shutil.copytree(att, tmp_path / "unseen")
+    (tmp_path / "pairs.csv").write_text("".join(pairs).replace(str(att), "unseen"))
+    settings = [*train, "eval.pairs=pairs.csv", "batch_size=4", "minutes=0.01", "trainer.max_epochs=1000"]
     if launcher == "torchrun":
         start = ["-m", "torch.distributed.run", "--nproc-per-node=2", f"--master-port={free_port()}"]
         assert run([sys.executable, *start, "-m", "facekit", *settings], tmp_path).returncode == 0

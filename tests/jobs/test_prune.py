@@ -62,7 +62,8 @@ def test_a_profile_from_the_device_and_raw_labelled_photos(facekit, recogniser, 
     assert "people are in both" in outcome.err
     assert child["macs"] < 0.85 * parent["macs"] and child["accuracy"] > 0.9
     assert child["all_pairs_tar_at_far"]["0.0001"] < parent["all_pairs_tar_at_far"]["0.0001"]
-    assert child["calibration"]["threshold"] != parent["calibration"]["threshold"]
+    # The people set aside are too few for its parent's rate, and it gets no looser one.
+    assert parent["calibration"] and not child["calibration"]
 
 
 def test_masks_alone_are_never_called_faster_in_macs(facekit, tiny, att):

@@ -43,10 +43,11 @@ def judge_cut(comparison: Comparison, budget: Budget, estimate: float, measured:
     """`estimate` is the pruner's own figure for the budget, and `measured` says whether this is the target machine."""
     before, after = comparison.facts
     macs, time = after["macs"] / before["macs"], after["latency_ms"] / before["latency_ms"]
-    runtimes = " against ".join(dict.fromkeys(f"{x['runtime']} {x['precision']}" for x in (after, before)))
+    ours, theirs = (f"{x['runtime']} {x['precision']}" for x in (after, before))
+    runtimes = f"both in {ours}" if ours == theirs else f"it ran in {ours}, and its parent in {theirs}"
     result = (
         f"{after['model']} needs {macs:.0%} of the arithmetic of {before['model']}, and {time:.0%} of its time "
-        f"in {runtimes}. {_accuracy(before, after)}"
+        f"({runtimes}). {_accuracy(before, after)}"
     )
     if budget.kind is None:
         return result
