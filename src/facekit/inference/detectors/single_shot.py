@@ -8,8 +8,8 @@ face of size s then appears at s * scale, and the model is reliable between SMAL
 3. A candidate that appeared below SMALL gets its surroundings looked at again at twice the scale, and so on up to
    full size. The cost thus follows the number of small faces, and not the photo's area.
 
-A point p of a look lies at ((p - border) * part size / resized size + corner) / decoded in the photo, where `decoded` is
-the scale at which the file was decoded, and the part and its corner are in those pixels.
+A point p of a look lies at ((p - border) * part size / resized size + corner) / decoded in the photo, where `decoded`
+is the scale at which the file was decoded, and the part and its corner are in those pixels.
 """
 
 from abc import abstractmethod
