@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from facekit import Gallery
+from facekit.core.files import CHECKPOINT, COMPARISON, EMBEDDINGS, MODEL, PROFILE, REPORT, check_output
 from facekit.runtime.model_file import ModelFile
 
 # Each trouble gets a process of its own, forked from one that has paid for the imports.
@@ -50,12 +51,12 @@ for trouble in troubles:
 """
 TINY = "backbone.width=0.25 backbone.blocks=[1,1,1,1] backbone.input_size=[32,32] trainer.max_epochs=1 data.holdout=0.3"
 QUICK = "pruning=magnitude cut.refit=false recover.steps=0 calibration_images=8 data.holdout=0.3"
-# How an earlier output of each kind starts.
+# Each kind of output, and how an earlier one starts.
 EARLIER = {
-    ".onnx": b"\x08\x0a\x12",
-    ".npz": b"PK\x03\x04" + bytes(26) + b"paths.npy",
-    ".html": b"<!doctype html><meta content=\"default-src 'none'; img-src data:",
-    ".json": b'{"device": "", "layers": {}}',
+    ".onnx": (MODEL, b"\x08\x0a\x12"),
+    ".npz": (EMBEDDINGS, b"PK\x03\x04" + bytes(26) + b"paths.npy"),
+    ".html": (REPORT, b"<!doctype html><meta content=\"default-src 'none'; img-src data:"),
+    ".json": (PROFILE, b'{"device": "", "layers": {}}'),
 }
 # The command, and the file that it must not spoil.
 WRITERS = {
@@ -88,7 +89,7 @@ def test_nothing_is_lost_and_the_next_run_works(name, facekit, with_models, reco
         shutil.copy(photo, f"photos/ann/{number}.jpg")
     facekit("enroll", "people.db", "photos")
     if target.stem == "old":
-        target.write_bytes(EARLIER[target.suffix])
+        target.write_bytes(EARLIER[target.suffix][1])
     before = target.read_bytes() if target.exists() else None
     (scratch := tmp_path / "tmp").mkdir()
 
@@ -96,6 +97,8 @@ def test_nothing_is_lost_and_the_next_run_works(name, facekit, with_models, reco
     # Each of these takes seconds to get to its file.
     if name in ("prune", "bench", "demo", "calibrate", "evaluate"):
         del troubles["SIGTERM"]
+    if name in ("train", "prune"):
+        troubles = {trouble.replace("SIGINT", "SIGHUP"): status for trouble, status in troubles.items()}
     variables = {"TARGET": target.name, "ROOM": "20000" if name == "train" else "1000", "TMPDIR": str(scratch)}
     script = [sys.executable, "-c", TROUBLED, " ".join(troubles), *command]
     said = subprocess.run(script, env=os.environ | variables, capture_output=True, text=True, timeout=300).stderr
@@ -109,9 +112,33 @@ def test_nothing_is_lost_and_the_next_run_works(name, facekit, with_models, reco
         assert (target.read_bytes() if target.exists() else None) == before
     # Only kill -9 may leave a temporary file, which is hidden.
     assert len(list(tmp_path.glob(f"{target.parent}/.{'?' * 32}{target.suffix}"))) <= 1
+    assert len(list(scratch.glob("tmp*"))) <= 1
     if name == "demo":
         # A whole demo is another test's; this one only has to get past its own leftovers.
         assert "unknown setting nonesuch" in facekit(*command, "nonesuch=1").err
     else:
         assert facekit(*command).status == 0
     assert target.exists() and (target.suffix != ".onnx" or ModelFile.open(target).card.name)
+
+    # What it really writes may be replaced by the run after it.
+    if target.stem == "old":
+        check_output(target, EARLIER[target.suffix][0])
+    if name == "prune":
+        check_output("old.report.json", COMPARISON)
+        check_output(target := Path("old.report.html"), REPORT)
+    if name == "train":
+        check_output(target, CHECKPOINT)
+    if target.suffix in (".jpg", ".npz", ".html", ".db", ".ckpt"):
+        assert target.stat().st_mode & 0o077 == 0
+
+
+@pytest.mark.parametrize("nohup", [False, True])
+def test_a_hang_up_leaves_no_crops_and_nohup_still_works(nohup, with_models, recogniser, portraits, tmp_path):
+    for name, photos in portraits.items():
+        shutil.copytree(photos[0].parent, tmp_path / "photos" / name)
+    (scratch := tmp_path / "tmp").mkdir()
+    command = "prepare photos crops" if nohup else f"export {recogniser} --int8 --images photos --out small.onnx"
+    variables = {"TARGET": photos[0].name if nohup else "3.jpg", "TMPDIR": str(scratch)}
+    script = [*["nohup"] * nohup, sys.executable, "-c", TROUBLED, "SIGHUP", *command.split()]
+    done = subprocess.run(script, cwd=tmp_path, env=os.environ | variables, capture_output=True, text=True, timeout=300)
+    assert done.stderr.split()[-1] == ("0" if nohup else "130") and not list(scratch.rglob("*.jpg")), done.stderr
