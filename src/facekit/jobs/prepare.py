@@ -55,7 +55,9 @@ def prepare(pipeline: Pipeline, photos: PathLike, out: PathLike, side: int = 112
 
         rejects |= align_all(pipeline, jobs, (side, side), before_writing=note)
     if others := [name for name in _names_in(out) if name not in sources]:
-        log.warning("Left %s files in %s that are not from %s, such as %s", f"{len(others):,}", out, photos, others[0])
+        log.warning(
+            "Files in %s that are not from %s, left as they are: %s, first %s", out, photos, len(others), others[0]
+        )
     return len(files) - len(rejects), rejects
 
 
@@ -94,7 +96,7 @@ def _remove_stale(journal: CropJournal, root: str, stamps: dict[str, str]) -> No
             gone += name not in stamps
     journal.records = kept
     if gone:
-        log.info("Removed %s crops whose photos are gone", f"{gone:,}")
+        log.info("Crops removed because their photos are gone: %s", gone)
 
 
 def _adopt_earlier_crops(journal: CropJournal, root: str, wanted: Collection[str], side: int) -> None:
@@ -119,7 +121,9 @@ def _adopt_earlier_crops(journal: CropJournal, root: str, wanted: Collection[str
                 packed.writestr(text, (journal.folder / name).read_bytes())
         for name in orphans:
             _remove(journal.folder, name)
-        log.warning("Moved %s earlier crops that have no photo to %s; delete it to erase them", len(orphans), archive)
+        log.warning(
+            "Earlier crops with no photo: %s. They are now in %s; delete it to erase them", len(orphans), archive
+        )
     journal.save()
 
 
