@@ -38,8 +38,7 @@ class Watch:
         self._sources = find_files(options.paths, MEDIA_SUFFIXES)
         if len(self._sources) > 1 and (live := next(filter(is_live, self._sources), None)):
             raise FacekitError(f"{shown(live)}: no such file; a camera or a stream must be the only source")
-        if vars(options).get("aligned") and (video := next(filter(is_video, self._sources), None)):
-            raise FacekitError(f"{shown(video)}: is a video, and --aligned is for crops")
+        self._aligned = vars(options).get("aligned")
         self._drawings = options.draw and Drawings(options.draw, options.paths, self._sources, frames_as_pictures)
 
     def run(
@@ -51,7 +50,7 @@ class Watch:
     ) -> int:
         """`report` prints a scan, and says what to draw on it. Returns the exit status."""
         # Now, so that a bad model is one error and not one for each video.
-        _ = vars(self._options).get("aligned") or pipeline.detector
+        _ = self._aligned or pipeline.detector
         for videos, group in itertools.groupby(self._sources, is_video):
             if not videos:
                 self._photos(list(group), pipeline, embed, report)
@@ -74,7 +73,9 @@ class Watch:
         self._status |= scans.status
 
     def _video(self, source: str, pipeline: Pipeline, embed: bool, report: Callable[[Scan], list[Mark]]) -> None:
-        interrupted = False
+        if self._aligned:
+            raise FacekitError(f"{shown(source)}: is a video, and --aligned is for crops")
+        stop: BaseException | None = None
         with (
             self._drawings.video(source) if self._drawings else nullcontext() as draw,
             closing(scan_frames(source, pipeline, embed, self._options.seconds)) as frames,
@@ -89,12 +90,13 @@ class Watch:
             except FacekitError as error:
                 # What could be read is still drawn.
                 self._fail(error)
-            except KeyboardInterrupt:
-                # That is how watching a camera ends, so its drawing is kept.
-                if not (interrupted := is_live(source)):
+            except (KeyboardInterrupt, BrokenPipeError) as error:
+                if not is_live(source):
                     raise
-        if interrupted:
-            raise KeyboardInterrupt
+                # That is how watching a camera ends, so its drawing is kept.
+                stop = error
+        if stop:
+            raise stop
 
     def _fail(self, error: FacekitError) -> None:
         self._status = 2

@@ -97,6 +97,9 @@ def atomic_path(path: PathLike, durable: bool = True, private: bool = False) -> 
             with suppress(OSError):
                 temporary.chmod(_private_mode(earlier) if private else stat.S_IMODE(earlier.st_mode))
         temporary.replace(target)
+    except BrokenPipeError:
+        # The caller's own output was closed, which is no fault of this file.
+        raise
     except OSError as error:
         raise FacekitError(f"{path}: cannot write: {error.strerror or error}") from error
     finally:
