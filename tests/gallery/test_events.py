@@ -7,7 +7,7 @@ import numpy as np
 
 from facekit import Face
 from facekit.gallery.events import Events
-from facekit.gallery.gallery import Match
+from facekit.inference.matching import Match
 from facekit.inference.scan import Scan
 
 PEOPLE = dict(zip(("Ann", "Bob", "stranger", "other"), np.eye(4), strict=True))

@@ -2,6 +2,7 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -18,11 +19,12 @@ def detect_options(parser: ArgumentParser) -> None:
 
 
 def detect(options: Namespace) -> int:
-    def report(scan: Scan) -> list[Mark]:
-        listing = "".join(f"\n  {where(face)} score {face.score:.2f}" for face in scan.faces)
-        count = f"{len(scan.faces)} face{'s' * (len(scan.faces) != 1)}"
-        show(options, scan.to_json([face.to_json() for face in scan.faces]), f"{scan.place}: {count}{listing}")
-        return score_marks(scan.faces)
+    def report(scans: Iterable[Scan]) -> Iterator[tuple[Scan, list[Mark]]]:
+        for scan in scans:
+            listing = "".join(f"\n  {where(face)} score {face.score:.2f}" for face in scan.faces)
+            count = f"{len(scan.faces)} face{'s' * (len(scan.faces) != 1)}"
+            show(options, scan.to_json([face.to_json() for face in scan.faces]), f"{scan.place}: {count}{listing}")
+            yield scan, score_marks(scan.faces)
 
     return Watch(options, frames_as_pictures=True).run(pipeline_of(options), False, report)
 

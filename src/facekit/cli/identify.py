@@ -2,14 +2,16 @@
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable, Iterator
 
 from facekit.cli.options import add_aligned, add_detector, add_gallery, add_json, add_model, runs
 from facekit.cli.shared import pipeline_of, show, where
 from facekit.cli.watching import Watch, add_sources
 from facekit.core.face import Face
 from facekit.gallery.events import Event, Events
-from facekit.gallery.gallery import Gallery, Match
+from facekit.gallery.gallery import Gallery
 from facekit.inference.drawing import AMBER, GREEN, GREY, Mark
+from facekit.inference.matching import Match
 from facekit.inference.scan import Scan, moment_text
 
 
@@ -27,20 +29,20 @@ def identify(options: Namespace) -> int:
         print(gallery.describe_threshold(), file=sys.stderr)
         events = Events(gallery)
 
-        def report(scan: Scan) -> list[Mark]:
-            matches = gallery.match(scan.faces, scan.embeddings)
-            if options.events:
-                _show_events(options, events.add(scan, matches))
-            else:
-                _show_faces(options, scan, matches)
-            return list(map(_mark, scan.faces, matches))
+        def report(scans: Iterable[Scan]) -> Iterator[tuple[Scan, list[Mark]]]:
+            for scan, matches in gallery.match_scans(scans):
+                if options.events:
+                    _show_events(options, events.add(scan, matches))
+                else:
+                    _show_faces(options, scan, matches)
+                yield scan, list(map(_mark, scan.faces, matches))
 
         return watch.run(pipeline, True, report, lambda: _show_events(options, events.finish()))
 
 
 def _show_faces(options: Namespace, scan: Scan, matches: list[Match]) -> None:
     pairs = list(zip(scan.faces, matches, strict=True))
-    faces = [match.to_json() | {"box": face.to_json()["box"]} for face, match in pairs]
+    faces = [match.to_json(face) for face, match in pairs]
     listing = "".join(f"\n  {where(face)} {match}" for face, match in pairs)
     show(options, scan.to_json(faces), f"{scan.place}:{listing or ' no faces'}")
 

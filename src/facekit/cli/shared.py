@@ -3,7 +3,7 @@
 import json
 import sys
 from argparse import Namespace
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from facekit.core.card import RECOGNITION
@@ -37,14 +37,15 @@ def show(options: Namespace, as_json: Any, as_text: object) -> None:
 class Scans:
     """Streams a command's inputs. A file that fails is reported, and the rest still run."""
 
-    def __init__(self, options: Namespace, pipeline: Pipeline, embed: bool = True) -> None:
-        for path in filter(is_live, options.paths):
-            raise FacekitError(f"{shown(path)}: no such file; only `detect` and `identify` follow a camera or a stream")
+    def __init__(self, options: Namespace, pipeline: Pipeline, embed: bool = True, paths: Sequence[str] = ()) -> None:
+        paths = paths or options.paths
+        if live := next(filter(is_live, paths), None):
+            raise FacekitError(f"{shown(live)}: no such file; only `detect` and `identify` follow a camera or a stream")
         self.status = 0
-        self._scans = pipeline.scan(options.paths, embed, vars(options).get("aligned", False))
+        self._scans = pipeline.scan(paths, embed, vars(options).get("aligned", False))
         # Lines on a terminal show the progress themselves, and a bar would cut through them.
         if "out" in options or not sys.stdout.isatty():
-            files = find_files(options.paths, MEDIA_SUFFIXES) if sys.stderr.isatty() else []
+            files = find_files(paths, MEDIA_SUFFIXES) if sys.stderr.isatty() else []
             total = None if any(has_suffix(file, VIDEO_SUFFIXES) for file in files) else len(files)
             self._scans = iter(progress(self._scans, "Reading", total))
 

@@ -5,7 +5,7 @@ import math
 import os
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, nullcontext
 
 from facekit.cli.drawings import Drawings
@@ -18,6 +18,9 @@ from facekit.inference.drawing import Mark
 from facekit.inference.pipeline import Pipeline
 from facekit.inference.scan import Scan
 from facekit.inference.video import is_video, scan_frames
+
+# Prints each scan, and says what to draw on it.
+Report = Callable[[Iterable[Scan]], Iterator[tuple[Scan, list[Mark]]]]
 
 
 def add_sources(parser: ArgumentParser) -> None:
@@ -45,10 +48,10 @@ class Watch:
         self,
         pipeline: Pipeline,
         embed: bool,
-        report: Callable[[Scan], list[Mark]],
+        report: Report,
         after_video: Callable[[], None] = lambda: None,
     ) -> int:
-        """`report` prints a scan, and says what to draw on it. Returns the exit status."""
+        """Returns the exit status."""
         # Now, so that a bad model is one error and not one for each video.
         _ = self._aligned or pipeline.detector
         for videos, group in itertools.groupby(self._sources, is_video):
@@ -64,15 +67,14 @@ class Watch:
                     after_video()
         return self._status
 
-    def _photos(self, paths: list[str], pipeline: Pipeline, embed: bool, report: Callable[[Scan], list[Mark]]) -> None:
-        scans = Scans(Namespace(**vars(self._options) | {"paths": paths}), pipeline, embed)
-        for scan in scans:
-            marks = report(scan)
+    def _photos(self, paths: list[str], pipeline: Pipeline, embed: bool, report: Report) -> None:
+        scans = Scans(self._options, pipeline, embed, paths)
+        for scan, marks in report(scans):
             if self._drawings:
                 self._drawings.photo(scan.path, marks)
         self._status |= scans.status
 
-    def _video(self, source: str, pipeline: Pipeline, embed: bool, report: Callable[[Scan], list[Mark]]) -> None:
+    def _video(self, source: str, pipeline: Pipeline, embed: bool, report: Report) -> None:
         if self._aligned:
             raise FacekitError(f"{shown(source)}: is a video, and --aligned is for crops")
         stop: BaseException | None = None
@@ -82,7 +84,7 @@ class Watch:
         ):
             try:
                 for scan, frame in frames if sys.stdout.isatty() else progress(frames, os.path.basename(shown(source))):
-                    marks = report(scan)
+                    ((_, marks),) = report([scan])
                     if frame.timestamp:
                         sys.stdout.flush()
                     if draw:

@@ -7,7 +7,7 @@ from datetime import datetime
 import numpy as np
 
 from facekit.core.face import Face
-from facekit.gallery.gallery import Match
+from facekit.inference.matching import Match
 
 # The name is decided on this many faces. Neighbouring frames err alike, so each span of time gives at most one.
 BEST_FACES, SPAN_SECONDS = 5, 0.2

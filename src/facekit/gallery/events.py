@@ -12,7 +12,8 @@ import numpy as np
 
 from facekit.core.face import Face
 from facekit.gallery.appearance import SPAN_SECONDS, Appearance, Sighting
-from facekit.gallery.gallery import Gallery, Match
+from facekit.gallery.gallery import Gallery
+from facekit.inference.matching import Match
 from facekit.inference.scan import Scan, timestamp_text
 
 # Whoever is out of view for longer appears anew.
@@ -40,14 +41,13 @@ class Event:
     def to_json(self) -> dict[str, Any]:
         return {
             "path": self.path,
-            **self.match.to_json(),
+            **self.match.to_json(self.face),
             "start": self.start and round(self.start, 3),
             "end": self.end and round(self.end, 3),
             "timestamp": timestamp_text(self.timestamp),
             "ongoing": self.ongoing,
             "sightings": self.sightings,
             "frame": self.frame,
-            "box": self.face.to_json()["box"],
         }
 
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 import cv2
 import numpy as np
@@ -43,13 +43,8 @@ def is_video(source: Source) -> bool:
     return is_live(source) or has_suffix(str(source), VIDEO_SUFFIXES)
 
 
-def scan_video(source: Source, pipeline: Any, embed: Any, threads: int | None = None) -> Iterator[Scan]:
+def scan_video(source: Source, pipeline: Models, embed: bool) -> Iterator[Scan]:
     """A scan for each frame and, if the source fails, a last one with the error."""
-    if threads:
-        from types import SimpleNamespace
-
-        pipeline = SimpleNamespace(detector=pipeline, embedder=embed, compute=Compute(threads))
-        pipeline.workers = pipeline
     try:
         with closing(scan_frames(source, pipeline, embed)) as frames:
             yield from (scan for scan, _ in frames)
