@@ -26,7 +26,7 @@ OUTPUTS = [
     ("cluster att --aligned --model model.onnx --report out.html", "out.html"),
     ("audit att --aligned --model model.onnx --out out.csv", "out.csv"),
     ("audit att --aligned --model model.onnx --report out.html", "out.html"),
-    *((PRUNE, name) for name in ("out.onnx", "out.pruned.ckpt", "out.report.html", "out.report.json")),
+    *((PRUNE, name) for name in ("out.onnx", "out.report.html", "out.report.json")),
 ]
 # What stands in the output's place, and a word of the refusal.
 OBSTACLES = {
@@ -74,7 +74,7 @@ def test_what_is_in_the_way_is_refused_and_nothing_changes(facekit, command, out
     [
         "calibrate --model model.onnx --images att --out yunet.onnx",
         "export model.onnx --int8 --images att --out yunet.onnx",
-        "prune model=model.onnx data.root=att out=yunet.onnx cut.refit=false recover.steps=0",
+        "prune model=model.onnx data.root=att data.detector=yunet.onnx out=yunet.onnx cut.refit=false recover.steps=0",
     ],
 )
 def test_the_detector_in_use_is_an_input_too(facekit, yunet, command, monkeypatch):

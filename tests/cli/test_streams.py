@@ -146,6 +146,7 @@ def test_a_file_on_a_server_is_read_whole_and_once(server, facekit, with_models,
 )
 def test_no_error_shows_the_password(facekit, with_models, command, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    Gallery("people.db").close()
     # Bound, and not listening: it refuses connections.
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))

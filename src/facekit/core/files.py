@@ -54,10 +54,6 @@ def check_output(path: PathLike, kind: FileKind, *inputs: PathLike | None) -> No
         raise FacekitError(f"{path}: the output's name must end in {kind.suffix}")
 
 
-def check_model_target(out: PathLike, source: PathLike) -> None:
-    check_output(out, MODEL, source)
-
-
 def check_writable(path: PathLike) -> None:
     """For a file that is meant to be rewritten in place. Fails before a long job, not after it."""
     _replaceable(path)
