@@ -58,6 +58,13 @@ def test_a_name_does_not_stretch_over_faces_that_cannot_be_judged():
     assert events_of([[face("Ann", quality=0.1)]] * 10) == [(None, 0, 0.9)]
 
 
+def test_a_moment_of_bad_alignment_is_no_stranger_but_a_reverse_shot_is():
+    def interrupted(length):
+        return events_of([[face("Ann")]] * 5 + [[face("stranger", track=1)]] * length + [[face("Ann", track=2)]] * 5)
+
+    assert (interrupted(3), interrupted(10)) == ([("Ann", 0, 1.2)], [("Ann", 0, 1.9), (None, 0.5, 1.4)])
+
+
 def test_a_flicker_is_no_event_but_one_frame_of_a_time_lapse_is():
     frames = [[], [], [face("Ann")], [], []]
     assert (events_of(frames), events_of(frames, rate=1)) == ([], [("Ann", 2, 2)])

@@ -52,7 +52,7 @@ class Run:
         )
 
 
-@dataclass
+@dataclass(eq=False)
 class Appearance:
     whole: Run
     # The faces that earned each name by themselves.

@@ -11,13 +11,17 @@ from typing import Any
 import numpy as np
 
 from facekit.core.face import Face
+from facekit.core.scenes import overlaps
 from facekit.gallery.appearance import SPAN_SECONDS, Appearance, Sighting
 from facekit.gallery.gallery import Gallery
 from facekit.inference.matching import Match
 from facekit.inference.scan import Scan, timestamp_text
+from facekit.inference.tracking import MIN_OVERLAP
 
 # Whoever is out of view for longer appears anew.
 ABSENCE_SECONDS = 2.0
+# Too short for one person to leave a place and come back.
+LAPSE_SECONDS = 0.5
 # A live source cannot wait for a person to leave. A stranger waits longer, in case a better look gives a name.
 NAMED_AFTER_SECONDS, UNKNOWN_AFTER_SECONDS = 1.0, 3.0
 
@@ -73,7 +77,11 @@ class Events:
             for face, match, track in zip(scan.faces, matches, scan.tracks, strict=True)
         ]
         if sightings:
+            earlier = [(appearance, appearance.whole.last.time) for appearance in self._open]
             self._assign(sightings, scan.embeddings)
+            for appearance, last_seen in earlier:
+                if appearance.whole.last.time == scan.time and scan.time - last_seen <= LAPSE_SECONDS:
+                    self._reclaim(appearance, last_seen)
             self._merge_namesakes()
         for appearance in self._open if scan.timestamp else ():
             wait = NAMED_AFTER_SECONDS if appearance.name else UNKNOWN_AFTER_SECONDS
@@ -109,6 +117,22 @@ class Events:
                 owners[index].absorb(alone)
             else:
                 self._open.append(alone)
+
+    def _reclaim(self, resumed: Appearance, last_seen: float) -> None:
+        """An unknown face that stood in a person's place for a moment was that person, badly aligned in a turn."""
+        now = resumed.whole.last
+        lapses = [
+            other
+            for other in self._open
+            if last_seen < other.whole.last.time < now.time
+            and other.whole.first.time > resumed.whole.first.time
+            and not other.name
+            and overlaps(np.array([now.face.box]), np.array([other.whole.last.face.box]))[0, 0] >= MIN_OVERLAP
+        ]
+        self._open = [appearance for appearance in self._open if appearance not in lapses]
+        # They are no evidence for or against a name.
+        for lapse in () if resumed.name else lapses:
+            resumed.absorb(lapse)
 
     def _merge_namesakes(self) -> None:
         """Someone who came back facing away is known for the same person only once they have a name again."""
