@@ -74,7 +74,7 @@ def test_what_is_in_the_way_is_refused_and_nothing_changes(facekit, command, out
     [
         "calibrate --model model.onnx --images att --out yunet.onnx",
         "export model.onnx --int8 --images att --out yunet.onnx",
-        "prune model=model.onnx data.root=att data.detector=yunet.onnx out=yunet.onnx cut.refit=false recover.steps=0",
+        "prune model=model.onnx data.root=att out=yunet.onnx cut.refit=false recover.steps=0",
     ],
 )
 def test_the_detector_in_use_is_an_input_too(facekit, yunet, command, monkeypatch):
