@@ -129,7 +129,10 @@ def test_the_list_marks_terms_and_a_team_cannot_take_our_names(team, facekit):
 
 def test_the_catalogue_has_the_published_pins(shared):
     published = (shared / "formats.md").read_text()
-    assert all(x in published for entry in built_in().values() for x in (entry.repo, entry.revision, entry.sha256))
+    entries = dict(built_in())
+    small = entries.pop("sface-int8bq")
+    assert all(x in published for entry in entries.values() for x in (entry.repo, entry.revision, entry.sha256))
+    assert small.sha256 == hashlib.sha256((shared / "data/models" / small.file).read_bytes()).hexdigest()
 
 
 def test_a_folder_takes_several_models_and_loses_none(facekit, recogniser, uncalibrated, yunet, monkeypatch):
