@@ -31,6 +31,8 @@ class Hub(BaseHTTPRequestHandler):
 
     def do_GET(self):
         server, path = self.server, self.path.split("?")[0].strip("/")
+        if path.startswith("xet/"):
+            return self.xet(path.removeprefix("xet/"))
         if path.startswith("api/models/"):
             repo = path.removeprefix("api/models/")
             return self.answer(200, {"id": repo, "private": server.private[repo]})
@@ -43,6 +45,8 @@ class Hub(BaseHTTPRequestHandler):
             return self.answer(404, headers={"X-Error-Code": "EntryNotFound"})
         commit = revision if len(revision) == 40 else hashlib.sha1(content).hexdigest()
         headers = {"X-Repo-Commit": commit, "ETag": f'"{hashlib.sha256(content).hexdigest()}"'}
+        if server.xet_hashes:
+            headers |= {"X-Xet-Hash": server.xet_hashes[repo, name], "X-Xet-Refresh-Route": f"{server.url}/xet/token"}
         if server.fault == "html":
             return self.answer(200, b"<html>Sign in to the Wi-Fi</html>")
         if server.fault == "half" and self.command == "GET":
@@ -52,6 +56,24 @@ class Hub(BaseHTTPRequestHandler):
         self.answer(200, content, headers)
 
     do_HEAD = do_GET
+
+    def xet(self, path):
+        """The hub's storage, in which each file here is one block of uncompressed chunks."""
+        server, digest = self.server, path.rpartition("/")[2]
+        if path == "token":
+            access = {"Cas-Url": f"{server.url}/xet", "Access-Token": "test", "Token-Expiration": 2**32}
+            return self.answer(200, {}, {f"X-Xet-{name}": value for name, value in access.items()})
+        if not path.startswith(("v1/reconstructions/", "blocks/")):
+            return self.answer(404)
+        content = next(server.files[file] for file, its_hash in server.xet_hashes.items() if its_hash == digest)
+        chunks = [content[start : start + 65536] for start in range(0, len(content), 65536)]
+        block = b"".join(2 * (b"\0" + len(chunk).to_bytes(3, "little")) + chunk for chunk in chunks)
+        if path.startswith("blocks/"):
+            return self.answer(200, block)
+        part = {"hash": digest, "range": {"start": 0, "end": len(chunks)}}
+        place = part | {"url": f"{server.url}/xet/blocks/{digest}", "url_range": {"start": 0, "end": len(block) - 1}}
+        terms = [part | {"unpacked_length": len(content)}]
+        self.answer(200, {"offset_into_first_range": 0, "terms": terms, "fetch_info": {digest: [place]}})
 
     def do_POST(self):
         body, path = self.rfile.read(int(self.headers["Content-Length"])), self.path.split("?")[0]
@@ -77,6 +99,7 @@ def hub(shared):
     yunet = built_in()["yunet"]
     server.files = {(yunet.repo, yunet.file): (shared / "data/models" / yunet.file).read_bytes()}
     server.pages, server.private, server.requests, server.credentials, server.fault = {}, {}, [], [], None
+    server.xet_hashes = {}
     server.url = f"http://127.0.0.1:{server.server_port}"
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server

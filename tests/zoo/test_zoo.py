@@ -4,12 +4,14 @@ import hashlib
 import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from facekit import FacekitError, Gallery, Pipeline
 from facekit.network import Network
 from facekit.runtime.model_file import ModelFile
+from facekit.runtime.naming import is_at_hand
 from facekit.zoo.catalogue import DEFAULTS, built_in
 from facekit.zoo.entry import parse_catalogue
 
@@ -71,6 +73,43 @@ def test_a_model_goes_to_the_hub_and_comes_back(user, hub, recogniser, portrait,
     user("zoo", "pull", "hf:team/open").refused("team/open", "404")
     hub.files["team/damaged", "model.onnx"], hub.fault = recogniser.read_bytes(), "flipped"
     user("zoo", "pull", "hf:team/damaged").refused("hash")
+
+
+def test_a_download_through_xet_is_kept_and_checked(user, hub, yunet, tmp_path):
+    from hf_xet import hash_files
+
+    file = ("team/finder", "model.onnx")
+    hub.files[file], hub.xet_hashes[file] = yunet.read_bytes(), hash_files([str(yunet)])[0].hash
+    done = user("zoo", "pull", "hf:team/finder")
+    assert done.status == 0, (done, hub.requests)
+    (stored,) = tmp_path.glob(f"hf/hub/blobs/*/{hub.xet_hashes[file]}")
+    stored.chmod(0o600)
+    stored.write_bytes(hub.files[file][::-1])
+    hub.requests.clear()
+    user("zoo", "info", "hf:team/finder").refused("hash")
+    assert not hub.requests and not stored.exists()
+    assert user("zoo", "info", "hf:team/finder").status == 0
+
+
+def test_a_download_is_checked_without_symlinks_too(user, hub, yunet):
+    copies = {"HF_HUB_DISABLE_SYMLINKS": 1, "HF_HUB_DISABLE_SYMLINKS_WARNING": 1}
+    hub.files["team/finder", "model.onnx"], hub.fault = yunet.read_bytes(), "flipped"
+    user("zoo", "pull", "hf:team/finder", **copies).refused("hash")
+    hub.fault = None
+    assert user("zoo", "pull", "hf:team/finder", **copies).status == 0
+    hub.requests.clear()
+    assert user("zoo", "info", "hf:team/finder", **copies).status == 0 and not hub.requests
+
+
+def test_a_model_is_at_hand_only_if_it_needs_no_request(hub, shared, tmp_path, monkeypatch):
+    monkeypatch.setenv("FACEKIT_CACHE", str(tmp_path))
+    monkeypatch.setenv("FACEKIT_ZOO", f"{hub.url}/team")
+    assert is_at_hand("a.onnx") and not any(map(is_at_hand, ["yunet", "theirs", "hf:team/faces"]))
+    (tmp_path / "zoo").mkdir()
+    shutil.copy(shared / "data/models" / YUNET.file, tmp_path / "zoo/yunet.onnx")
+    assert is_at_hand("yunet") and ModelFile.open("yunet")
+    shutil.rmtree(tmp_path / "zoo")
+    assert is_at_hand("yunet") and not hub.requests
 
 
 def test_a_team_s_catalogue_at_a_url(user, hub, facekit, recogniser, tmp_path):
@@ -141,6 +180,9 @@ def test_a_folder_takes_several_models_and_loses_none(facekit, recogniser, uncal
     assert facekit("zoo", "push", yunet, "team", "--name", "finder").status == 0
     facekit("zoo", "push", uncalibrated, "team", "--name", "mobilefacenet").refused("--replace")
     facekit("zoo", "push", yunet, "team", "--name", "../up").refused("../up")
+    Path("team/notes").mkdir()
+    Path("team/notes/README.md").write_text("Our own notes")
+    facekit("zoo", "push", yunet, "team", "--name", "notes").refused("README.md")
     monkeypatch.setenv("FACEKIT_ZOO", "team")
     assert [ModelFile.open(name).content for name in ("mobilefacenet", "finder")] == [
         x.read_bytes() for x in (recogniser, yunet)
