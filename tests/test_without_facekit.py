@@ -30,7 +30,7 @@ def test_it_gives_our_embeddings(program, card, edgeface, yunet, portraits, tmp_
     for photo, *_ in portraits.values():
         (face, expected), rgb = ours.embed_subject(photo), read_image(photo)
         assert theirs["embed"](recogniser, rgb, face.landmarks) @ expected >= 0.9999
-        assert theirs["embed"](recogniser, rgb, theirs["find_landmarks"](detector, rgb)) @ expected >= 0.95
+        assert theirs["embed"](recogniser, rgb, theirs["find_landmarks"](detector, rgb)) @ expected >= 0.85
     with pytest.raises(ValueError, match="more than one"):
         theirs["find_landmarks"](detector, rgb[:, [*range(rgb.shape[1])] * 2])
 

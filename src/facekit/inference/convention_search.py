@@ -5,7 +5,7 @@ So a face is compared with changed copies of itself, and the convention under wh
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import stdtrit
@@ -62,9 +62,14 @@ class ConventionSearch:
 
     def either(self, first: Convention, second: Convention) -> Finding:
         """Which of two colour orders is right."""
-        if self._agree(first, second) or self._beats(first, second, self._in_all):
+
+        def unsteadiness(convention: Convention) -> np.ndarray:
+            # Reversing three means takes back part of the blue, so each order is tried with both sets of numbers.
+            return np.mean([self._in_all(replace(numbers, colour=convention.colour)) for numbers in (first, second)], 0)
+
+        if self._agree(first, second) or self._beats(first, second, unsteadiness):
             return Finding(first, None)
-        if self._beats(second, first, self._in_all):
+        if self._beats(second, first, unsteadiness):
             return Finding(second, None)
         return Finding(first, f"`{first}` and `{second}` do about equally well")
 
@@ -76,8 +81,8 @@ class ConventionSearch:
             return None
         if not self._agree(scaling, stated) and self._beats(scaling, stated, self._in_light):
             return best
-        swapped = stated.reversed()
-        return swapped if not self._agree(swapped, stated) and self._beats(swapped, stated, self._in_all) else None
+        order = self.either(stated, stated.reversed()).best
+        return None if order == stated else order
 
     def is_broken(self, stated: Convention) -> bool:
         """Whether a scaling fails outright where a usual one works. Even drawn faces show that."""

@@ -155,7 +155,7 @@ def _certain(finding: Finding, faces: str, source: str) -> Convention:
     if finding.doubt:
         raise FacekitError(
             f"{source}: cannot tell from {faces} how it wants its pixels: {finding.doubt}. "
-            "Give colour photos of a dozen people or more, or state --colour, --mean and --std"
+            "Give clear photos of a dozen people or more, or state --colour, --mean and --std"
         )
     return finding.best
 
