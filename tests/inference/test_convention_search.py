@@ -10,7 +10,7 @@ from onnx import helper
 
 from facekit.core.image import encode_image, read_image
 from facekit.runtime.constants import add_constant
-from facekit.runtime.conventions import IMAGENET, RAW, SIGNED, UNIT, Convention
+from facekit.runtime.conventions import IMAGENET, SIGNED, UNIT, Convention
 from facekit.runtime.model_file import ModelFile
 
 
@@ -66,7 +66,7 @@ def test_it_accepts_a_right_preset(run, edgeface):
     assert "not been checked" in run("--preset", "arcface").out and imported() == SIGNED
 
 
-@pytest.mark.parametrize(("wanted", "preset"), [(UNIT, "arcface"), (RAW, "arcface"), (SIGNED, "sface")])
+@pytest.mark.parametrize(("wanted", "preset"), [(UNIT, "arcface"), (SIGNED, "sface")])
 def test_a_grossly_wrong_preset_is_refused_even_with_no_photos(run, edgeface, wanted, preset):
     wanting(wanted, edgeface)
     run("--preset", preset).refused("does not work", "--images")
@@ -78,7 +78,8 @@ def test_it_says_when_it_cannot_tell(run, edgeface):
     face = read_image(min(Path("crops").iterdir()))
     for index in range(4):
         Path(f"few/{index}.png").write_bytes(encode_image(np.roll(face, index, 1), "a.png"))
-        if index == 1:
-            run("--images", "few").refused("few", "2 usable faces")
+        if index == 0:
+            run("--images", "few").refused("few", "1 usable")
     run("--images", "few").refused("cannot tell", "--mean")
+    assert "could not be checked" in run("--images", "few", "--preset", "arcface").out
     run("--images", "nowhere").refused("nowhere")

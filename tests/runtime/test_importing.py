@@ -28,6 +28,7 @@ from facekit.runtime.importing import import_model
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.onnx_run import runner
 from facekit.runtime.onnx_shapes import count_macs, set_nodes
+from facekit.runtime.rewrites.table import REWRITES, apply_rewrites
 
 
 @pytest.fixture(scope="module")
@@ -153,14 +154,27 @@ def sub_and_mul_of_unit_range(model, *_):
     in_front(model, ("Sub", [np.float32(0.5)], {}), ("Mul", [np.float32(2)], {}))
 
 
+def rewritten_for_speed(model, *_):
+    assert apply_rewrites(model, REWRITES)
+
+
 # Each with the least cosine to the plain file that its own rounding allows.
 FORMS = {
     **dict.fromkeys([unused_inputs, second_file, nodes_out_of_order, channels_last, bytes_channels_last], 0.99999),
-    **dict.fromkeys([embedding_and_norm, batch_of_one, sub_and_div, sub_and_mul_of_unit_range], 0.99999),
+    **dict.fromkeys(
+        [rewritten_for_speed, embedding_and_norm, batch_of_one, sub_and_div, sub_and_mul_of_unit_range], 0.99999
+    ),
     **dict.fromkeys([half, half_with_float_ends], 0.9999),
     **{eight_bit_weights: 0.995, static_quantisation: 0.995, dynamic_quantisation: 0.97},
 }
-PRUNED = (channels_last, half_with_float_ends, eight_bit_weights, dynamic_quantisation, embedding_and_norm)
+PRUNED = (
+    rewritten_for_speed,
+    channels_last,
+    half_with_float_ends,
+    eight_bit_weights,
+    dynamic_quantisation,
+    embedding_and_norm,
+)
 
 
 def halved(model):
@@ -193,6 +207,22 @@ def test_the_publisher_s_8_bit_sface_has_float_layers_to_prune(sface):
     model = ModelFile.open(sface)
     assert count_macs(model.parse(), (1, 3, 112, 112)) == pytest.approx(574e6, rel=0.002)
     assert sum(isinstance(layer, nn.Conv2d) for layer in Network.from_onnx(model).module.modules()) == 27
+
+
+def test_a_rewritten_file_keeps_its_card_and_gets_its_layers_back(edgeface, facekit):
+    plain = ModelFile.open(edgeface)
+    graph = plain.parse()
+    assert apply_rewrites(graph, REWRITES)
+    fast = ModelFile.in_memory(graph, plain.card)
+    fast.save("fast.onnx")
+    assert facekit("import", "fast.onnx", "--out", "back.onnx").status == 0
+    back, images = ModelFile.open("back.onnx"), torch.rand(2, 3, 112, 112)
+    assert fast.fingerprint in back.card.lineage
+    expected = runner(plain.parse())(images.numpy())[0]
+    for model in (fast, back):
+        module = Network.from_onnx(model).module
+        assert sum(node["op"] == "LayerNormalization" for node in module.nodes) == 20
+        assert cosine(module(images).detach().numpy(), expected) > 0.9999
 
 
 def test_a_rounding_that_stands_for_a_relu_stays_one(tmp_path):

@@ -1,5 +1,6 @@
 """import."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
@@ -33,7 +34,7 @@ def import_command(options: Namespace) -> None:
     from facekit.jobs.importing import Faces, Stated, import_file
     from facekit.runtime.conventions import Convention
 
-    check_output(options.out, MODEL, options.source, options.detector)
+    check_output(options.out, MODEL, options.source, options.detector or os.environ.get("FACEKIT_DETECTOR"))
     stated = Stated(options.preset, options.colour, _numbers("--mean", options.mean), _numbers("--std", options.std))
     pipeline = Pipeline(detector=options.detector)
     faces = None if options.images is None else Faces(options.images, options.aligned, pipeline)

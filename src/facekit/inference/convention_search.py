@@ -15,7 +15,7 @@ from facekit.runtime.conventions import USUAL, Convention
 # From a model's input, [face, 3, height, width], to its embeddings.
 Embed = Callable[[np.ndarray], np.ndarray]
 
-MIN_PEOPLE = 3
+MIN_PEOPLE = 5
 CHANGES: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "none": lambda faces: faces,
     "darker": lambda faces: faces / 2,

@@ -81,8 +81,8 @@ class Faces:
                 problem = f" ({error})"
             if len(crops) == MAX_FACES:
                 break
-        if len(crops) < MIN_PEOPLE:
-            raise FacekitError(f"{self.folder}: has {len(crops)} usable faces, and needs {MIN_PEOPLE} or more{problem}")
+        if len(crops) < 2:
+            raise FacekitError(f"{self.folder}: has {len(crops)} usable faces; give {MIN_PEOPLE} or more{problem}")
         return np.stack(crops)
 
 
@@ -116,18 +116,22 @@ def import_file(
             raise FacekitError(f"{source}: --images checks only recognisers; leave it out for a detector")
         return _imported(foreign, "as stated" if stated.fields else "by its preset", facts | asdict(convention))
     run, size = runner(foreign.model, "ORT_ENABLE_ALL", threads), foreign.card.crop_size
-    crops = faces.crops(size) if faces else drawn_faces(DRAWN_FACES, size)
-    search = ConventionSearch(lambda images: np.stack([run(image[None])[0] for image in images]), crops)
+
+    def search_on(crops: np.ndarray) -> ConventionSearch:
+        return ConventionSearch(lambda images: np.stack([run(image[None])[0] for image in images]), crops)
+
     if faces:
-        convention, basis = _by_faces(search, convention, stated, f"{len(crops)} faces", source)
-    elif stated.mean is None and stated.std is None and search.is_broken(convention):
+        crops = faces.crops(size)
+        convention, basis = _by_faces(search_on(crops), convention, stated, f"{len(crops)} faces", source)
+    else:
+        basis = "since its graph scales such pixels" if foreign.scales_itself and not stated.fields else "as stated"
+        basis += ". That has not been checked on faces, and a wrong choice costs accuracy: add --images DIR to check it"
+    by_preset = stated.preset and stated.mean is None and stated.std is None
+    if by_preset and search_on(drawn_faces(DRAWN_FACES, size)).is_broken(convention):
         raise FacekitError(
             f"{source}: does not work with the {stated.preset} preset's `{convention}`; give --images DIR in place of "
             "the preset to find what it wants, or state --mean and --std"
         )
-    else:
-        basis = "since its graph scales such pixels" if foreign.scales_itself and not stated.fields else "as stated"
-        basis += ". That has not been checked on faces, and a wrong choice costs accuracy: add --images DIR to check it"
     return _imported(foreign, basis, facts | asdict(convention))
 
 

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from facekit.models.onnx_graph.windows import Attributes, Window
 from facekit.runtime.constants import fold_constants
 from facekit.runtime.onnx_shapes import STANDARD, dimensions, image_input, layer_name, opset_of, shapes_at, subgraphs
+from facekit.runtime.rewrites.table import undo_rewrites
 
 Layer = tuple[str, dict[str, Any], dict[str, Tensor]]
 
@@ -22,6 +23,7 @@ Layer = tuple[str, dict[str, Any], dict[str, Tensor]]
 def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     """Raises NotImplementedError, naming the operator, for a graph that torch cannot run."""
     model = copy.deepcopy(model)
+    undo_rewrites(model)
     fold_constants(model)
     shapes, opset, operations = shapes_at(model, input_shape), opset_of(model), model.graph.node
     constants = {tensor.name: torch.tensor(numpy_helper.to_array(tensor)) for tensor in model.graph.initializer}

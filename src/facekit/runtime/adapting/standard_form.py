@@ -18,6 +18,7 @@ from facekit.runtime.onnx_shapes import (
     free_picture_size,
     image_input,
 )
+from facekit.runtime.rewrites.table import undo_rewrites
 
 DEFAULT_SIDE = 112
 # The largest difference between two forms of a graph, as a share of the largest output.
@@ -59,6 +60,7 @@ def _adapt_input(model: onnx.ModelProto) -> bool:
         model.CopyFrom(onnx.inliner.inline_local_functions(model))
     sort_nodes(model.graph)
     drop_other_inputs(model)
+    undo_rewrites(model)
     to_floats(model)
     return take_channels_first(model)
 
