@@ -12,6 +12,7 @@ from facekit.core.card import DETECTION, ModelCard
 from facekit.core.errors import FacekitError
 from facekit.core.folders import find_files
 from facekit.core.image import LazyPhoto, crop_of
+from facekit.core.parallel import ordered_map
 from facekit.inference.convention_search import MIN_PEOPLE, ConventionSearch, Finding
 from facekit.inference.drawn_faces import drawn_faces
 from facekit.inference.pipeline import Pipeline
@@ -115,19 +116,19 @@ def import_file(
         if faces:
             raise FacekitError(f"{source}: --images checks only recognisers; leave it out for a detector")
         return _imported(foreign, "as stated" if stated.fields else "by its preset", facts | asdict(convention))
-    run, size = runner(foreign.model, "ORT_ENABLE_ALL", threads), foreign.card.crop_size
+    run, size = runner(foreign.model, "ORT_ENABLE_ALL"), foreign.card.crop_size
 
-    def search_on(crops: np.ndarray) -> ConventionSearch:
-        return ConventionSearch(lambda images: np.stack([run(image[None])[0] for image in images]), crops)
+    def embed(images: np.ndarray) -> np.ndarray:
+        return np.stack([outputs[0] for outputs in ordered_map(run, images[:, None], threads)])
 
     if faces:
         crops = faces.crops(size)
-        convention, basis = _by_faces(search_on(crops), convention, stated, f"{len(crops)} faces", source)
+        convention, basis = _by_faces(ConventionSearch(embed, crops), convention, stated, f"{len(crops)} faces", source)
     else:
         basis = "since its graph scales such pixels" if foreign.scales_itself and not stated.fields else "as stated"
         basis += ". That has not been checked on faces, and a wrong choice costs accuracy: add --images DIR to check it"
     by_preset = stated.preset and stated.mean is None and stated.std is None
-    if by_preset and search_on(drawn_faces(DRAWN_FACES, size)).is_broken(convention):
+    if by_preset and ConventionSearch(embed, drawn_faces(DRAWN_FACES, size)).is_broken(convention):
         raise FacekitError(
             f"{source}: does not work with the {stated.preset} preset's `{convention}`; give --images DIR in place of "
             "the preset to find what it wants, or state --mean and --std"

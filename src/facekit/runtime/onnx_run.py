@@ -12,12 +12,12 @@ from facekit.core.errors import first_line
 Runner = Callable[[np.ndarray], list[np.ndarray]]
 
 
-def load_graph(model: onnx.ModelProto, optimisation: str, threads: int = 1, copy: Path | str = "", **more: Any) -> Any:
+def load_graph(model: onnx.ModelProto, optimisation: str, copy: Path | str = "", **more: Any) -> Any:
     """An ONNX Runtime session at that level of optimisation, which writes the optimised graph to `copy`."""
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads, options.log_severity_level = threads, 4
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
     options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, optimisation)
     options.optimized_model_filepath = str(copy)
     try:
@@ -26,9 +26,9 @@ def load_graph(model: onnx.ModelProto, optimisation: str, threads: int = 1, copy
         raise ValueError(first_line(error)) from error
 
 
-def runner(model: onnx.ModelProto, optimisation: str = "ORT_DISABLE_ALL", threads: int = 1) -> Runner:
+def runner(model: onnx.ModelProto, optimisation: str = "ORT_DISABLE_ALL") -> Runner:
     """A function from the graph's one input to its outputs. Both raise ValueError if the graph does not run."""
-    session = load_graph(model, optimisation, threads)
+    session = load_graph(model, optimisation)
 
     def run(images: np.ndarray) -> list[np.ndarray]:
         try:
