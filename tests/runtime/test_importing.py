@@ -121,15 +121,15 @@ def dynamic_quantisation(model, path, _):
     model.CopyFrom(onnx.load(path))
 
 
-def static_quantisation(model, path, crops):
+def static_quantisation(model, path, crops, **settings):
     class Faces(quantization.CalibrationDataReader):
         batches = iter([{model.graph.input[0].name: SIGNED.apply(crops)}])
 
         def get_next(self):
             return next(self.batches, None)
 
-    model.opset_import[0].version = 13
-    quantization.quantize_static(model, path, Faces(), per_channel=True)
+    model.opset_import[0].version = max(model.opset_import[0].version, 13)
+    quantization.quantize_static(model, path, Faces(), per_channel=True, **settings)
     model.CopyFrom(onnx.load(path))
 
 
@@ -352,6 +352,29 @@ def test_channels_are_pruned_through_a_squeeze_excite_of_fixed_batch(tmp_path):
     export(around(Excite()), tmp_path / "theirs.onnx", 1, False)
     small, groups = halved(import_model(tmp_path / "theirs.onnx", "arcface"))
     assert groups == 3 and runner(small.parse())(np.zeros((3, 3, 16, 16), np.float32))[0].shape == (3, 16)
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float64])
+def test_other_precisions_and_local_functions(dtype, tmp_path):
+    module, images = around(Excite()), torch.randn(3, 3, 16, 16)
+    with warnings.catch_warnings(action="ignore"):
+        example, settings = images[:1].to(dtype), {"dynamo": False, "export_modules_as_functions": {Excite}}
+        torch.onnx.export(module.to(dtype), (example,), tmp_path / "theirs.onnx", **settings)
+    assert onnx.load(tmp_path / "theirs.onnx").functions
+    found = runner(import_model(tmp_path / "theirs.onnx", "arcface").parse())(images.numpy())[0]
+    np.testing.assert_allclose(found, module.float()(images).detach(), atol=1e-5)
+
+
+def test_integer_operators_run_and_are_counted_but_not_pruned(tmp_path, facekit):
+    path, images = tmp_path / "theirs.onnx", np.random.default_rng(0).integers(0, 255, (1, 16, 16, 3))
+    export(around(), path, 1, False)
+    macs = count_macs(onnx.load(path), (1, 3, 16, 16))
+    static_quantisation(onnx.load(path), path, images, quant_format=quantization.QuantFormat.QOperator)
+    # Its weights are random, which is no reason to doubt the preset.
+    assert facekit("import", path, "--preset", "arcface", "--out", "ours.onnx").status == 0
+    assert count_macs(onnx.load("ours.onnx"), (1, 3, 16, 16)) == macs
+    with pytest.raises(FacekitError, match="QLinearConv"):
+        Network.load("ours.onnx")
 
 
 def test_a_model_that_mixes_the_faces_of_a_batch_is_refused(tmp_path):
