@@ -38,7 +38,7 @@ def layers_of(model):
 
 
 @pytest.mark.usefixtures("most_rewritten_wins")
-def test_an_export_for_a_runtime_is_the_same_model(facekit, recogniser):
+def test_an_export_for_a_runtime_is_the_same_model(facekit, recogniser, lfw):
     facts = facekit("export", recogniser, "--for", "onnxruntime", "--out", "fast.onnx", "--json").json
     assert facts["rewrites"] == ["prelu"] and facts["target"] == "onnxruntime"
     source, fast = ModelFile.open(recogniser), ModelFile.open("fast.onnx")
@@ -46,6 +46,9 @@ def test_an_export_for_a_runtime_is_the_same_model(facekit, recogniser):
     images = {"input": np.random.default_rng(0).uniform(-1, 1, (5, 3, 112, 112)).astype(np.float32)}
     expected, found = (onnxruntime.InferenceSession(x.content).run(None, images)[0] for x in (source, fast))
     assert found == pytest.approx(expected, abs=1e-4)
+    crop = next(lfw.glob("crops/Aaron_Eckhart/*"))
+    assert facekit("enroll", "people.db", crop, "--name", "ann", "--aligned", "--model", recogniser).status == 0
+    assert "ann" in facekit("identify", "people.db", crop, "--aligned", "--model", "fast.onnx").out
     facts, layers = profiled(facekit, "fast.onnx", "--runtime", "onnxruntime")
     assert (facts["macs"], facts["rewrites"]) == (189_408_256, ["prelu"])
     assert list(layers) == layers_of(recogniser) and min(layers.values()) > 0
@@ -121,7 +124,7 @@ def test_int8_that_is_too_rough_or_too_slow_is_not_written(facekit, att, tmp_pat
     weights = np.random.default_rng(0).normal(size=(4, 3, 28, 28)).astype(np.float32)
     graph.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
     ModelFile.in_memory(graph, ModelCard("tiny")).save("tiny.onnx")
-    command = ("export", "tiny.onnx", "--int8", "--images", att, "--out", "small.onnx")
+    command = ("export", "tiny.onnx", "--int8", "--images", att, "--out", "small.onnx", "--threads", 1)
     facekit(*command, "--min-agreement", 1).refused("nothing was written")
     times = iter([1.0, 2.0, 2.0, 1.0])
     monkeypatch.setattr(optimising, "median_milliseconds", lambda *_, **__: [next(times)])

@@ -32,7 +32,8 @@ def test_uneven_channels_keep_their_precision_and_the_mean_output_stays():
 
 def test_every_kind_of_layer_in_int8_and_back_in_floats(graph_of):
     body = """
-        a = Conv<pads=[1, 1, 1, 1]>(x, w) b = Conv<group=8, pads=[1, 1, 1, 1]>(a, d) c = Conv<group=2>(b, g)
+        k = Identity(w)
+        a = Conv<pads=[1, 1, 1, 1]>(x, k) b = Conv<group=8, pads=[1, 1, 1, 1]>(a, d) c = Conv<group=2>(b, g)
         s = Constant<value_ints=[0, 4, -1]>() r = Reshape(c, s) m = MatMul(r, p) f = Flatten(m)
         h = Gemm<alpha=2.0, beta=3.0>(f, q, t) y = Gemm<transB=1>(h, u)"""
     weights = {"w": (8, 3, 3, 3), "d": (8, 1, 3, 3), "g": (4, 4, 1, 1), "p": (256, 6), "q": (24, 12), "u": (9, 12)}

@@ -73,7 +73,9 @@ def run(
         spread_out = list(rest.images[:: max(1, len(rest) // CALIBRATION_PHOTOS)][:CALIBRATION_PHOTOS])
         # Half of the error that is allowed, since other photos will judge it.
         quantised = quantise(parent, spread_out, Path(out).stem, aim=(1 + min_agreement) / 2)
-        child, times = _for_target(parent, quantised.model, target) if target else (quantised.model, ())
+        child, times = quantised.model, tuple[float, ...]()
+        if target:
+            child, times = _for_target(parent, child, target, fastest.threads)
         crops = images_of(tuning)
         crops = crops[:: max(1, len(crops) // CALIBRATION_PHOTOS)]
         before, after = Embedder(parent, fastest).embed_all(crops), Embedder(child, in_int8).embed_all(crops)
@@ -86,8 +88,11 @@ def run(
         return Result(compare(parent, ModelFile.open(out), final, fastest), quantised, target, times)
 
 
-def _for_target(parent: ModelFile, child: ModelFile, target: str) -> tuple[ModelFile, tuple[float, ...]]:
-    floats, int8 = (optimise(model, target) for model in (parent, child))
+def _for_target(parent: ModelFile, child: ModelFile, target: str, threads: int) -> tuple[ModelFile, tuple[float, ...]]:
+    floats, int8 = (optimise(model, target, threads) for model in (parent, child))
+    if floats.threads != int8.threads:
+        # The machine was busy for one of them, which was therefore timed on one thread.
+        floats, int8 = (optimise(model, target, 1) for model in (parent, child))
     if int8.after_ms >= floats.after_ms:
         raise FacekitError(
             f"{parent.source}: in {target} on this CPU, int8 takes {int8.after_ms:.2f} ms and floats take "

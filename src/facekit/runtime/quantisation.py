@@ -10,6 +10,7 @@ from onnx import helper
 from facekit.core.errors import FacekitError, first_line
 from facekit.core.image import ImageSource, read_crop
 from facekit.core.parallel import progress
+from facekit.runtime.constants import fold_constants
 from facekit.runtime.conventions import Convention
 from facekit.runtime.int8.layers import Layer, find_layers, gemm_to_convolution, with_roundings
 from facekit.runtime.int8.rounding import Rounding
@@ -64,6 +65,7 @@ def _simplified(model: ModelFile) -> onnx.ModelProto:
     if opset_of(graph) < OPSET:
         graph = onnx.version_converter.convert_version(graph, OPSET)
     graph.ir_version = max(graph.ir_version, 7)
+    fold_constants(graph)
     linear_to_convolution(graph)
     gemm_to_convolution(graph)
     fold_into_convolutions(graph)

@@ -64,7 +64,8 @@ def with_roundings(model: onnx.ModelProto, roundings: Mapping[str, Rounding]) ->
 
     result = onnx.ModelProto()
     result.CopyFrom(model)
-    Editor(result).sweep(rule)
+    if not Editor(result).sweep(rule) and roundings:
+        raise ValueError("it has branches or loops")
     return result
 
 

@@ -41,7 +41,9 @@ class OnnxRuntimeSession(Session):
         return onnxruntime.InferenceSession(graph, options, cls.providers(), enable_fallback=False)
 
     def load(self) -> Run:
-        run = _runner(self.open(self.graph(), 1 if self.shared else self.threads))
+        # Planning one block of memory for each picture size would leave a trail of blocks that fit no other.
+        one_size = self.model.card.input_size is not None
+        run = _runner(self.open(self.graph(), 1 if self.shared else self.threads, enable_mem_pattern=one_size))
         return partial(in_batches, run, size=self.FACES_AT_ONCE) if self.model.card.task == RECOGNITION else run
 
     def node_times(self, pixels: np.ndarray) -> dict[str, float]:

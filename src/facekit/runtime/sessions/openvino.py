@@ -10,7 +10,7 @@ from facekit.core.parallel import Once
 from facekit.runtime.sessions.base import Choice, Run, Session, abandon, at_fork, in_batches
 
 # For each new picture size, OpenVINO spends about 15 ms generating code, and keeps 2 MB of it on each thread.
-MAX_SHAPES = 12
+MAX_SHAPES = 8
 # Its counters hold the mean over all runs, the slow first one included.
 PROFILED_RUNS = 200
 
