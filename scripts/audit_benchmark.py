@@ -36,10 +36,10 @@ def trial(photos, people, embeddings, seed):
     given, moved, split = spoil(people, np.random.default_rng(seed))
     found, planted = audit(photos, given, embeddings), set(photos[moved])
     wrong, undecided = ({x["path"] for x in found["wrong_folder"] if x["undecided"] == kind} for kind in (False, True))
-    pairs, spoiled_folders = {tuple(x["names"]) for x in found["same_person"]}, {given[x] for x in moved}
+    sure, possible = ({tuple(x["names"]) for x in found["same_person"] if x["sure"] == kind} for kind in (True, False))
+    spoiled_folders, halves = {given[x] for x in moved}, {(name, f"{name} again") for name in split}
     owner = dict(zip(photos, given, strict=True))
     companions = {x for x in undecided - planted if owner[x] in spoiled_folders}
-    joined = sum((name, f"{name} again") in pairs for name in split)
     return Counter(
         {
             "photos moved": len(planted),
@@ -48,8 +48,10 @@ def trial(photos, people, embeddings, seed):
             "right photos in such folders": len(companions),
             "other photos reported": len((wrong | undecided) - planted - companions),
             "people split": len(split),
-            "  found": joined,
-            "other pairs of names reported": len(pairs) - joined,
+            "  found as sure": len(halves & sure),
+            "  found as possible": len(halves & possible),
+            "other pairs of names reported as sure": len(sure - halves),
+            "other pairs of names reported as possible": len(possible - halves),
         }
     )
 
@@ -57,7 +59,7 @@ def trial(photos, people, embeddings, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("embeddings", metavar="FILE.npz", help="of LFW, with one face a photo")
-    parser.add_argument("--trials", type=int, default=10)
+    parser.add_argument("--trials", type=int, default=5)
     options = parser.parse_args()
     data, total = labelled_embeddings.load(options.embeddings), Counter()
     untouched = audit(*data)

@@ -4,8 +4,10 @@ from scipy.cluster.hierarchy import fcluster, linkage
 from sklearn.metrics import adjusted_rand_score
 
 from facekit.core import neighbours
+from facekit.core.card import ModelCard
 from facekit.evaluation.strangers import Strangers, measure_strangers
 from facekit.gallery.clustering import merging
+from facekit.gallery.clustering.album import cluster_faces
 from facekit.gallery.clustering.merging import cluster_embeddings
 
 
@@ -83,3 +85,9 @@ def test_among_many_rows_the_work_for_each_is_bounded(monkeypatch, copies):
     compared = sum(len(members) * len(visitors) for members, visitors in neighbours._visits(embeddings[rows]))
     assert compared / len(rows) < 2 * 32 * 12
     assert adjusted_rand_score(people[rows], cluster_embeddings(embeddings[rows])) > 0.99
+
+
+def test_poor_faces_need_more_to_be_one_person():
+    embeddings, people = faces([3, 3], shared=0.5, alike=0.9)
+    good, poor = (cluster_faces(embeddings, np.full(6, quality), ModelCard("any")) for quality in (1, 0.55))
+    assert good.max() == 0 and adjusted_rand_score(people, poor) == 1

@@ -15,8 +15,8 @@ from facekit.evaluation.impostors import Impostors, spread_over_people
 from facekit.evaluation.label_errors import Bars
 from facekit.evaluation.strangers import measure_strangers
 
-# The chance that a person has a lookalike in the set who passes for them.
-LOOKALIKE_RISK = 0.002
+# The chance that a person has a lookalike in the set who passes for them: for a sure finding, and for a possible one.
+SURE, POSSIBLE = 0.002, 0.03
 # The bars are measured on one photo each of at most this many people, and only if there are at least that many.
 MOST_PEOPLE, LEAST_PEOPLE = 1400, 50
 NEIGHBOURS = 8
@@ -44,12 +44,14 @@ class SamePerson:
     people: tuple[int, int]
     # The mean over all pairs of their photos.
     similarity: float
+    # If not, they may only be lookalikes.
+    sure: bool = False
 
 
-def bars_for(embeddings: np.ndarray, labels: np.ndarray, expected: float) -> Bars:
+def bars_for(embeddings: np.ndarray, labels: np.ndarray, expected: float, risk: float) -> Bars:
     """`expected` is the spread of strangers' scores as far as it is known, on which a set of few people relies."""
     people = int(labels.max()) + 1
-    rate = LOOKALIKE_RISK / max(people, 200)
+    rate = risk / max(people, 200)
     if people < LEAST_PEOPLE:
         strangers = measure_strangers(embeddings, expected)
         return Bars.expected(float(strangers.levels.mean()), strangers.spread, rate)
@@ -71,14 +73,12 @@ def find_copies(embeddings: np.ndarray, bars: Bars) -> list[np.ndarray]:
 def find_misplaced(embeddings: np.ndarray, labels: np.ndarray, bars: Bars) -> list[Misplaced]:
     fits, belongs, _ = _fits(embeddings, labels, bars)
     means, doubtful = person_means(embeddings, labels, belongs), np.flatnonzero(~belongs | (fits < bars.beyond))
-    first, second, similarities = _matches(np.concatenate([means, embeddings[doubtful]]), bars)
-    found = {}
-    # In rising order, so that the best home is the one that stays.
-    for person, query, similarity in zip(first.tolist(), second.tolist(), similarities.tolist(), strict=True):
+    found: dict[int, Misplaced] = {}
+    for person, query, similarity, _ in _matches(np.concatenate([means, embeddings[doubtful]]), bars.beyond):
         if person < len(means) <= query:
             photo = int(doubtful[query - len(means)])
             if person != labels[photo] and (not belongs[photo] or similarity > fits[photo] + BETTER_BY):
-                found[photo] = Misplaced(photo, float(fits[photo]), person)
+                found.setdefault(photo, Misplaced(photo, float(fits[photo]), person))
     # With those gone, a folder that was evenly divided may have a majority.
     rest = np.setdiff1d(np.arange(len(labels)), list(found))
     fits, belongs, undecided = _fits(embeddings, labels, bars, rest)
@@ -86,10 +86,10 @@ def find_misplaced(embeddings: np.ndarray, labels: np.ndarray, bars: Bars) -> li
     return sorted([*found.values(), *homeless], key=lambda x: (x.home is None, x.undecided, labels[x.photo]))
 
 
-def find_same_people(embeddings: np.ndarray, labels: np.ndarray, bars: Bars) -> list[SamePerson]:
+def find_same_people(embeddings: np.ndarray, labels: np.ndarray, bars: Bars, possible: Bars) -> list[SamePerson]:
     """Pairs of names, the lower number first and the surest pair first. Leave misplaced photos out beforehand."""
-    matches = _matches(person_means(embeddings, labels), bars)
-    return [SamePerson((a, b), x) for a, b, x in zip(*(column[::-1].tolist() for column in matches), strict=True)]
+    matches = _matches(person_means(embeddings, labels), possible.beyond)
+    return [SamePerson((a, b), similarity, score >= bars.beyond) for a, b, similarity, score in matches]
 
 
 def members(groups: np.ndarray) -> list[np.ndarray]:
@@ -122,10 +122,9 @@ def person_means(embeddings: np.ndarray, labels: np.ndarray, chosen: np.ndarray 
     return sums / np.bincount(labels[chosen], minlength=count).clip(1)[:, None].astype(np.float32)
 
 
-def _matches(means: np.ndarray, bars: Bars) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The pairs of rows that are one person, lower row first, and their similarities, in rising order."""
+def _matches(means: np.ndarray, bar: float) -> list[tuple[int, int, float, float]]:
+    """The pairs of rows that pass the bar, the best first: lower row, higher row, similarity, and score for the bar."""
     scaled = means / np.linalg.norm(means, axis=1, keepdims=True).clip(1e-6) ** STEADYING
-    first, second = np.unique(np.sort(nearest_pairs(scaled, NEIGHBOURS, bars.beyond), axis=0), axis=1)
-    similarities = pair_products(means, first, second)
-    order = np.argsort(similarities)
-    return first[order], second[order], similarities[order]
+    first, second = np.unique(np.sort(nearest_pairs(scaled, NEIGHBOURS, bar), axis=0), axis=1)
+    columns = first, second, pair_products(means, first, second), pair_products(scaled, first, second)
+    return sorted(zip(*(column.tolist() for column in columns), strict=True), key=lambda match: -match[3])

@@ -13,7 +13,7 @@ SAMPLE = 3000
 # The share of strangers, nearest to a face, by which its likeness to others is judged.
 NEAREST_SHARE = 0.02
 # How far a face's own bar follows its likeness to others.
-LOCAL_WEIGHT = 1.0
+LOCAL_WEIGHT = 1.5
 # With this many people in the sample, what is measured counts as much as what was expected.
 EVEN_PEOPLE = 12
 # The spread of strangers' scores for a recogniser of which nothing is known. Published ones have 0.08 to 0.11.
@@ -60,13 +60,10 @@ def measure_strangers(vectors: np.ndarray, expected: float) -> Strangers:
         return Strangers(np.full(len(vectors), mean, np.float32), spread)
     likeness = _likeness(vectors, sample[cohort], nearest)
     # Real scores have a longer tail than a normal curve, and the tail is what matters.
-    if TAIL:
-        ranks = (np.arange(nearest) + 0.625) / (len(cohort) - 0.75)
-        spread = (float(likeness.mean()) - mean) / float(-ndtri(ranks).mean())
+    # Blom's formula gives the ranks at which a normal curve would have those nearest strangers.
+    ranks = (np.arange(nearest) + 0.625) / (len(cohort) - 0.75)
+    spread = (float(likeness.mean()) - mean) / float(-ndtri(ranks).mean())
     return Strangers(mean + LOCAL_WEIGHT * (likeness - likeness.mean()), spread)
-
-
-TAIL = True
 
 
 def _likeness(vectors: np.ndarray, cohort: np.ndarray, nearest: int) -> np.ndarray:

@@ -5,6 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from facekit.core.calibration import caution
 from facekit.core.card import ModelCard
 from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
@@ -19,6 +20,17 @@ from facekit.inference.scan import Scan
 PAGE_FACES_EACH, PAGE_FACES, PAGE_OTHERS = 24, 5000, 300
 # Of a person's faces on the page, this many are those that are least like the rest.
 DOUBTFUL = 8
+USUAL_THRESHOLD = 0.4
+
+
+def cluster_faces(embeddings: np.ndarray, qualities: np.ndarray, card: ModelCard) -> np.ndarray:
+    """With all that the model's card knows of strangers."""
+    if not len(embeddings):
+        return np.zeros(0, int)
+    calibration = card.calibration
+    threshold = calibration.threshold if calibration else USUAL_THRESHOLD
+    cautions = caution(embeddings, qualities, threshold, calibration.crowds if calibration else None)
+    return cluster_embeddings(embeddings, expected_spread(card), cautions)
 
 
 class Album:
@@ -27,7 +39,8 @@ class Album:
         places = [
             (x, at) for x, scan in enumerate(self.scans) for at, face in enumerate(scan.faces) if not face.problem
         ]
-        labels = cluster_embeddings(self._embeddings(places), expected_spread(card))
+        qualities = np.array([self.scans[scan].faces[at].quality or 1 for scan, at in places])
+        labels = cluster_faces(self._embeddings(places), qualities, card)
         # For each scan, each face's person; None if the face cannot be judged.
         self.clusters: list[list[int | None]] = [[None] * len(scan.faces) for scan in self.scans]
         # For each person, the scan and the place in it of each face. The most photographed person is the first.

@@ -8,6 +8,8 @@ import numpy as np
 
 from facekit.core.neighbours import components, pair_products
 from facekit.evaluation.label_audit import (
+    POSSIBLE,
+    SURE,
     Misplaced,
     SamePerson,
     bars_for,
@@ -35,7 +37,7 @@ class Findings:
     @classmethod
     def of(cls, subjects: Subjects, test: Subjects | None, expected: float) -> "Findings":
         embeddings, labels = subjects.embeddings, subjects.labels
-        bars = bars_for(embeddings, labels, expected)
+        bars, possible = (bars_for(embeddings, labels, expected, risk) for risk in (SURE, POSSIBLE))
         qualities = np.array([face.quality or 0 for face in subjects.faces])
         copies = [x[np.argsort(-qualities[x], kind="stable")] for x in find_copies(embeddings, bars)]
         # Copies of a wrong photo must not outvote the right ones.
@@ -46,8 +48,9 @@ class Findings:
         found = find_misplaced(embeddings[places], labels[places], bars)
         misplaced = [replace(x, photo=int(places[x.photo])) for x in found]
         voting[[x.photo for x in misplaced]] = False
-        same_people = find_same_people(embeddings[voting], labels[voting], bars)
-        shared = _shared(subjects, voting, test, bars) if test and test.paths else []
+        same_people = find_same_people(embeddings[voting], labels[voting], bars, possible)
+        # Losing a lookalike from a training set costs less than scoring on someone who is in it.
+        shared = _shared(subjects, voting, test, possible) if test and test.paths else []
         copies.sort(key=lambda photos: -len(set(labels[photos])))
         return cls(subjects, test, copies, misplaced, same_people, shared)
 
@@ -60,7 +63,7 @@ class Findings:
             wrong = np.isin(labels[photos], labels[photos[~kept[photos]]])
             kept[photos] = False
             kept[photos[~wrong][:1]] = True
-        pairs = np.array([x.people for x in self.same_people], int).reshape(-1, 2)
+        pairs = np.array([x.people for x in self.same_people if x.sure], int).reshape(-1, 2)
         person = components(pairs[:, 0], pairs[:, 1], len(names))
         kept &= ~np.isin(person[labels], person[[x.people[0] for x in self.shared]])
         name_of = {person[label]: names[label] for label in np.argsort(-np.bincount(labels), kind="stable")[::-1]}
@@ -76,7 +79,7 @@ class Findings:
                 {"paths": [paths[x] for x in photos], "names": [people[x] for x in photos]} for photos in self.copies
             ],
             "same_person": [
-                {"names": [names[person] for person in x.people], "similarity": round(x.similarity, 3)}
+                {"names": [names[person] for person in x.people], "similarity": round(x.similarity, 3), "sure": x.sure}
                 for x in self.same_people
             ],
             "wrong_folder": [
@@ -99,10 +102,11 @@ class Findings:
     def summary(self) -> list[str]:
         subjects = self.subjects
         across = sum(len(set(subjects.labels[photos])) > 1 for photos in self.copies)
+        sure = sum(x.sure for x in self.same_people)
         lines = [
             f"Photos: {len(subjects.paths) + len(subjects.unusable):,}, under {len(subjects.names):,} names",
             f"Pictures with duplicates: {len(self.copies):,}, of which {across:,} are under several names",
-            f"Pairs of names that are one person: {len(self.same_people):,}",
+            f"Pairs of names that are one person: {sure:,}, and {len(self.same_people) - sure:,} more that may be",
             f"Photos in the wrong folder: {len(self.misplaced):,}",
             f"Unusable photos: {len(subjects.unusable):,}",
         ]
@@ -125,7 +129,7 @@ def _shared(subjects: Subjects, sound: np.ndarray, test: Subjects, bars: Bars) -
     hints += [(a, labels[x[-1]]) for x in find_copies(embeddings, bars) if x[-1] >= own for a in labels[x[x < own]]]
     first, second = np.array(hints, int).reshape(-1, 2).T
     similarities = pair_products(person_means(embeddings, labels), first, second).tolist()
-    found = find_same_people(embeddings, labels, bars)
+    found = find_same_people(embeddings, labels, bars, bars)
     found += [SamePerson(x, score) for x, score in zip(hints, similarities, strict=True) if score >= bars.ordinary]
     best = {x.people[0]: x for x in sorted(found, key=lambda x: x.similarity) if x.people[0] < count <= x.people[1]}
     return [SamePerson((int(a), int(x.people[1]) - count), x.similarity) for a, x in sorted(best.items())]

@@ -62,8 +62,14 @@ def write_audit_page(path: PathLike, title: str, findings: Findings) -> None:
         _section(
             "One person under two names",
             "The second name's photos are framed. The cleaned list gives both the name that has more photos. "
-            "The number is their mean similarity; twins and lookalikes are likeliest at the end.",
-            findings.same_people,
+            "The number is their mean similarity. Twins can pass for one person.",
+            [x for x in findings.same_people if x.sure],
+            pair,
+        ),
+        _section(
+            "Perhaps one person",
+            "These may only be lookalikes, so the cleaned list keeps both names.",
+            [x for x in findings.same_people if not x.sure],
             pair,
         ),
         _section(
