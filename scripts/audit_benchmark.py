@@ -61,7 +61,7 @@ if __name__ == "__main__":
     parser.add_argument("embeddings", metavar="FILE.npz", help="of LFW, with one face a photo")
     parser.add_argument("--trials", type=int, default=5)
     options = parser.parse_args()
-    data, total = labelled_embeddings.load(options.embeddings), Counter()
+    data, total = labelled_embeddings.load(options.embeddings)[:3], Counter()
     untouched = audit(*data)
     print("As published:", {kind: len(found) for kind, found in untouched.items() if isinstance(found, list)})
     for found in untouched["duplicates"]:

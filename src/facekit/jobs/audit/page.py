@@ -22,9 +22,11 @@ class _Faces:
         self._wrong = {x.photo for x in misplaced}
 
     def tile(self, photo: int, marked: bool = False) -> Tile:
-        path = self.subjects.paths[photo]
-        caption = f"{self.subjects.people[photo]} / {os.path.basename(path)}"
-        return Tile(path, self.subjects.faces[photo], caption.removeprefix(f"{path} / "), marked)
+        path, person = self.subjects.paths[photo], self.subjects.people[photo]
+        file = os.path.basename(path)
+        # In a flat test set, each photo is a person of its own.
+        caption = file if person == path or file.startswith(person) else f"{person}/{file}"
+        return Tile(path, self.subjects.faces[photo], caption, marked)
 
     def of(self, person: int, marked: bool = False, but: int = -1) -> list[Tile]:
         """A few of a person's photos: sound ones, if there are any."""
@@ -58,7 +60,12 @@ def write_audit_page(path: PathLike, title: str, findings: Findings) -> None:
         return Row(found.reason.split(";")[0], [Tile(found.path, found.face, os.path.basename(found.path))])
 
     sections = [
-        _section("Duplicates", "The cleaned list keeps one of each.", findings.copies, copies),
+        _section(
+            "Duplicates",
+            "Copies of one picture, or shots taken a moment apart. The cleaned list keeps one of each.",
+            findings.copies,
+            copies,
+        ),
         _section(
             "One person under two names",
             "The second name's photos are framed. The cleaned list gives both the name that has more photos. "
