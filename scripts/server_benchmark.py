@@ -37,7 +37,7 @@ def set_up(options, work):
     model = Pipeline(options.model).embedder.model
     calibration = model.card.calibration or Calibration(1e-3, {"0.01": 0.3, "0.001": 0.4}, 0, 0)
     model.with_card(calibration=calibration).save(work / "models/recogniser.onnx")
-    pipeline = Pipeline(work / "models/recogniser.onnx", work / "models/detector.onnx")
+    pipeline = Pipeline(work / "models/recogniser.onnx", work / "models/detector.onnx", quick=options.quick)
     rows = np.random.default_rng(0).standard_normal((options.gallery, pipeline.embedder.dimension), np.float32)
     rows /= np.linalg.norm(rows, axis=1, keepdims=True)
     with Gallery(work / "people.db", pipeline) as gallery:
@@ -116,6 +116,7 @@ if __name__ == "__main__":
     parser.add_argument("photos", help="a folder of photos that each have a face")
     parser.add_argument("--model", required=True)
     parser.add_argument("--detector", required=True)
+    parser.add_argument("--quick", action="store_true", help="as in `facekit serve`")
     parser.add_argument("--gallery", type=int, default=1000, help="the number of enrolled faces")
     parser.add_argument("--peers", nargs="*", default=[], choices=["plain", "pooled", "pooled-small"])
     parser.add_argument("--seconds", type=float, default=2, help="the length of a round")
@@ -126,7 +127,8 @@ if __name__ == "__main__":
     with contextlib.ExitStack() as stack:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         pipeline = set_up(options, work)
-        models = ("--model", work / "models/recogniser.onnx", "--detector", work / "models/detector.onnx")
+        models = ["--model", work / "models/recogniser.onnx", "--detector", work / "models/detector.onnx"]
+        models += ["--quick"] * options.quick
         url = stack.enter_context(running("-m", "facekit", "serve", work / "people.db", "--port", 0, "--json", *models))
         print(f"{cpu_name()}, {usable_cores()} threads, {CLIENTS} clients, {options.gallery:,} enrolled faces\n")
         if options.memory:

@@ -4,8 +4,11 @@ import json
 import os
 import re
 import shutil
+import signal
+import socket
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -20,6 +23,8 @@ facekit() {
     case $1 in
         # The hub may be out of reach, so a team's catalogue stands in for it.
         train) set -- "$@" model=mobilefacenet trainer.max_epochs=1 ;;
+        # So that the guide's `kill` reaches the server, and not this function.
+        serve) exec facekit "$@" ;;
         prune) set -- "$@" recover.steps=2 calibration_images=8 cut.steps=1 \
             cut.trim=false batch_size=4 data.holdout=0.3 ;;
     esac
@@ -41,15 +46,24 @@ def follow(tmp_path, yunet, lfw):
         variables["PYTHONPATH"] = wheel
 
     def run(guide, **more):
-        text = (ROOT / "docs/guides" / guide).read_text()
+        with socket.create_server(("127.0.0.1", 0)) as free:
+            text = (ROOT / "docs/guides" / guide).read_text().replace("8000", str(free.getsockname()[1]))
         for name, content in re.findall(r"`([\w./]+)`[^`]*:\n\n```(?:python|yaml)\n(.*?)```", text, re.DOTALL):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(content)
         script = SMALLER + "".join(re.findall(r"```sh\n(.*?)```", text, re.DOTALL))
-        environment = os.environ | variables | more
-        done = subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=environment, capture_output=True, text=True)
-        assert done.returncode == 0, done.stderr
-        return done.stdout
+        environment = os.environ | variables | {"no_proxy": "127.0.0.1"} | more
+        # Files, since a server that a failed guide leaves running would hold a pipe open.
+        with (tmp_path / "out.log").open("w") as out, (tmp_path / "err.log").open("w") as err:
+            shell = subprocess.Popen(
+                ["bash", "-ec", script], cwd=tmp_path, env=environment, stdout=out, stderr=err, process_group=0
+            )
+        try:
+            assert shell.wait() == 0, (tmp_path / "err.log").read_text()
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(shell.pid, signal.SIGKILL)
+        return (tmp_path / "out.log").read_text()
 
     return run
 
@@ -78,6 +92,28 @@ def test_new_criterion(follow, recogniser, att, tmp_path):
     (tmp_path / "crops").symlink_to(att)
     assert re.search(r"mobilefacenet +cut-0 +cut-1 +cut-2 +cut-3 +masked", follow("new-criterion.md"))
     assert len({file.read_bytes()[:-2000] for file in tmp_path.glob("sweep/*.onnx")}) == 5
+
+
+def test_door(follow, recogniser, portraits, tmp_path):
+    *known, (_, (visitor, portrait, _)) = portraits.items()
+    shutil.rmtree(tmp_path / "photos")
+    for name, photos in known:
+        (tmp_path / "photos" / name).mkdir(parents=True)
+        shutil.copy(photos[0], tmp_path / "photos" / name)
+    shutil.copy(visitor, tmp_path / "visitor.jpg"), shutil.copy(portrait, tmp_path / "portrait.jpg")
+    said = follow("door.md", FACEKIT_MODEL=str(recogniser))
+    assert re.findall(r'"faces":\[{"name":([^,]*)', said) == ["null", '"Visitor"']
+    assert said.endswith('{"removed":"Visitor"}')
+
+
+def test_album(follow, recogniser, portraits, tmp_path):
+    (tmp_path / "album").mkdir()
+    (new, *first), *others = portraits.values()
+    for photo in (*first, *(photos[0] for photos in others)):
+        shutil.copy(photo, tmp_path / "album")
+    shutil.copy(new, tmp_path / "new.jpg")
+    said = follow("album.md", FACEKIT_MODEL=str(recogniser))
+    assert "People: 4," in said and "Grandma" in said.split("new.jpg:")[1]
 
 
 PAGES = [ROOT / "README.md", ROOT / "data/README.md", *sorted(ROOT.glob("docs/**/*.md"))]

@@ -8,7 +8,7 @@ from facekit.evaluation.strangers import USUAL_SPREAD, Strangers, measure_strang
 
 # The chance, by a normal curve, that some stranger passes a lone face's bar. Among few groups the bar stops
 # falling, since the few people of an album are often relatives.
-RISK, LEAST_RIVALS = 0.1, 500
+RISK, LEAST_RIVALS = 0.2, 700
 NEIGHBOURS, SEARCHES = 10, 4
 # A group this many times larger hardly changes by taking in another, so it may take in many in one round.
 MUCH_LARGER = 8
