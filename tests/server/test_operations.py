@@ -100,6 +100,8 @@ def test_a_path_is_never_opened(client, portrait):
 def test_no_part_of_a_request_is_ignored(client, upload, portrait):
     pair = upload(portrait, "a") + upload(portrait, "b")
     assert client.post("/verify", files=pair, data={"threshold": "0.9"}).json()["threshold"] == 0.9
+    # The page's form sends an empty field.
+    assert 0 < client.post("/verify", files=pair, data={"threshold": ""}).json()["threshold"] < 0.9
     assert "treshold" in client.post("/verify", files=pair, data={"treshold": "0.9"}).json()["detail"]
     assert client.post("/verify", files=pair, data={"threshold": "nan"}).status_code == 422
     assert client.post("/verify?threshold=0.9", files=pair).status_code == 400

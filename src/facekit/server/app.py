@@ -103,6 +103,8 @@ async def _bad_form(_: Request, error: RequestValidationError) -> JSONResponse:
         field = problem["loc"][1] if len(problem["loc"]) > 1 else "the body"
         if "Expected UploadFile" in problem["msg"]:
             return f"{field}: upload the photo itself as a file, as in `curl -F {field}=@photo.jpg`"
+        if problem["type"] == "missing":
+            return f"{field}: is missing; send it as a field of a multipart form, as `curl -F` does"
         return f"{field}: {problem['msg']}"
 
     return JSONResponse({"detail": "; ".join(map(describe, error.errors()[:3]))}, 422)
