@@ -38,7 +38,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     # Our messages name the cause; theirs would only add lines.
     os.environ.setdefault("OPENCV_LOG_LEVEL", "SILENT")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
     # facekit has its own limit on pixels.
     warnings.filterwarnings("ignore", message="Image size")
     _stop_cleanly_on_signals()

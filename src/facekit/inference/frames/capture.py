@@ -14,6 +14,9 @@ from facekit.core.sources import Source, camera_index, is_stream, shown
 OPEN_SECONDS, READ_SECONDS = 10, 5
 USUAL_RATE = 25.0
 
+# OpenCV reads this once, at the first video of the process, which may come long before a URL with a password.
+os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
+
 
 @dataclass(frozen=True)
 class Frame:
@@ -31,7 +34,7 @@ def open_capture(source: Source) -> cv2.VideoCapture:
     if (index := camera_index(source)) is not None:
         video, cause = cv2.VideoCapture(index), "no such file, and no such camera that is free to use"
     elif is_stream(source):
-        # Both libraries quote URLs in their logs. OpenCV reads the variable at each opening.
+        # Both libraries quote URLs in their logs.
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         os.environ["OPENCV_FFMPEG_LOGLEVEL"] = "-8"
         limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 1000 * OPEN_SECONDS, cv2.CAP_PROP_READ_TIMEOUT_MSEC]
