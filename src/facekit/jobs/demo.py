@@ -7,6 +7,7 @@ from pathlib import Path
 
 from torch import nn
 
+from facekit.core.errors import NoFaceError
 from facekit.core.files import claim_folder, write_bytes
 from facekit.core.image import encode_image, read_image
 from facekit.data.photo_set import report_left_out
@@ -80,13 +81,25 @@ def run(out: Path, overrides: list[str]) -> str:
 
     log.info("4/4 Measuring a threshold on the people that the model did not train on, and verifying two of them")
     _calibrate(out)
-    pipeline = Pipeline(out / "model.onnx", out / "mtcnn.onnx")
-    first, second = (out / "photos/unseen" / f"s{person}" for person in (PEOPLE - 1, PEOPLE))
-    lines = []
-    for a, b in ((first / "1.png", first / "2.png"), (first / "1.png", second / "1.png")):
-        result = pipeline.verify(a, b)
-        lines.append(f"{a} and {b}: {result}")
-    return "\n".join([str(comparison), "", *lines, "", _next_steps(out, first, second)])
+    known, stranger = (out / "photos/unseen" / f"s{person}" for person in (PEOPLE - 1, PEOPLE))
+    return "\n".join([str(comparison), "", _verify(out, known, stranger), "", _next_steps(out, known, stranger)])
+
+
+def _verify(out: Path, known: Path, stranger: Path) -> str:
+    """A count, since one pair says little of a model this weak."""
+    pipeline, first = Pipeline(out / "model.onnx", out / "mtcnn.onnx"), known / "1.png"
+
+    def accepted(photo: Path) -> bool:
+        try:
+            return pipeline.verify(first, photo).same
+        except NoFaceError:
+            return False
+
+    own, others = ([accepted(x) for x in folder.glob("*.png") if x != first] for folder in (known, stranger))
+    return (
+        f"{first} matches {sum(own)} of that person's {len(own)} other photos, "
+        f"and {sum(others)} of the {len(others)} photos in {stranger}."
+    )
 
 
 def _calibrate(out: Path) -> None:
@@ -101,12 +114,12 @@ def _calibrate(out: Path) -> None:
 def _next_steps(out: Path, known: Path, stranger: Path) -> str:
     paths = out / "model.onnx", out / "mtcnn.onnx", out / "people.db", out / "known"
     model, detector, gallery, photos = (shlex.quote(str(path)) for path in paths)
-    a, b, other = (shlex.quote(str(path)) for path in (known / "1.png", known / "2.png", stranger / "2.png"))
+    a, b, own, other = (shlex.quote(str(path)) for path in (known / "1.png", known / "2.png", known, stranger))
     return f"""Try next:
   export FACEKIT_MODEL={model} FACEKIT_DETECTOR={detector}
   facekit verify {a} {b}
   facekit enroll {gallery} {photos}
-  facekit identify {gallery} {b} {other}   # {known.name}, then a stranger
+  facekit identify {gallery} {own} {other} --far 0.1   # {known.name} is enrolled, and {stranger.name} is not
   facekit bench
 On your own photos, with a folder for each person:
   facekit detect my-photos --draw drawn
