@@ -41,7 +41,6 @@ for name, call in {
     "Gallery.search": lambda: gallery.search(rows[:1]),
     "Gallery.identify": lambda: gallery.identify(photo),
     "Gallery.enroll": lambda: gallery.enroll("a", photo),
-    "Gallery.enroll, then search": lambda: (gallery.enroll(f"b{next(numbers)}", photo), gallery.search(rows[:1])),
     "Gallery.people": gallery.people,
     "Gallery.remove": lambda: gallery.remove(str(next(numbers))),
 }.items():
@@ -61,6 +60,8 @@ COMMANDS = {
     "gallery list": (PHOTOS, "gallery list people{}.db"),
     "gallery migrate": (PHOTOS, "gallery migrate people{}.db"),
     "gallery remove": (PHOTOS, "gallery remove people{}.db PERSON"),
+    "cluster": (PHOTOS, "cluster photos{} --report faces.html"),
+    "audit": (PHOTOS, "audit photos{} --report faces.html"),
     "calibrate": (CROPS, "calibrate --images crops{} --aligned --out calibrated.onnx"),
     "evaluate": (CROPS, "evaluate --images crops{} --aligned --report report.html"),
     "evaluate --labels": ("6 / 60 scenes", f"evaluate --labels scenes{{}}.txt --images {DATA}/wider/images"),
