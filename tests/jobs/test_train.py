@@ -9,10 +9,11 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from facekit.jobs.configuration import compose, config_folder
-from facekit.jobs.settings import build, recipe_of
+from facekit.jobs.settings import build, recipe_of, request_of
 from facekit.models.soap import Soap
 from facekit.network import Network
 from facekit.runtime.model_file import ModelFile
+from facekit.tasks.kinds import task_for
 from facekit.tasks.recognition.module import RecognitionModule
 
 TINY = [
@@ -108,8 +109,13 @@ def test_odd_sizes_train_and_any_labels_become_classes(facekit, att, tmp_path, c
     assert facekit("train", "data.root=.", *TINY, *settings).status == 0
     checkpoint = torch.load("run/checkpoints/last.ckpt")
     assert checkpoint["classes"] == ["1", "7", "900"] and checkpoint["global_step"] == 2
-    # Whoever has a photo in the list is left out of the threshold.
-    assert ModelFile.open("run/model.onnx").card.calibration.people == 20 - len({file.parent for file in files})
+
+
+def test_whoever_has_a_photo_in_training_is_left_out_of_the_threshold(att, tiny, tmp_path):
+    (tmp_path / "list.txt").write_text("s1/1.png Ann\ns2/1.png Bo\n")
+    config = compose("train", [f"data.root={att}", f"data.list={tmp_path}/list.txt", f"eval.images={att}"])
+    splits = task_for(Network.load(tiny), request_of(config, tmp_path, cutting=False)).splits
+    assert set(splits.final.people) - set(splits.tuning.people) == {"s1", "s2"} and "2 photos" in splits.overlap
 
 
 def test_people_on_both_sides_are_reported_and_give_no_threshold(facekit, att, tiny):
