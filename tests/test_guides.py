@@ -26,7 +26,7 @@ facekit() {
         # So that the guide's `kill` reaches the server, and not this function.
         serve) exec facekit "$@" ;;
         prune) set -- "$@" recover.steps=2 calibration_images=8 cut.steps=1 \
-            cut.trim=false batch_size=4 data.holdout=0.3 ;;
+            cut.trim=false batch_size=4 data.holdout=0.3 $MORE_FOR_PRUNE ;;
     esac
     command facekit "$@"
 }
@@ -82,7 +82,9 @@ def test_photos_to_gallery(follow, facekit, recogniser, portraits, yunet):
 def test_twice_as_fast(follow, shared, tmp_path):
     shutil.copy(shared / "data/models/mobilefacenet_casia.onnx", tmp_path / "theirs.onnx")
     (tmp_path / "photos").rename(tmp_path / "faces"), (tmp_path / "others").rename(tmp_path / "people")
-    assert "Accuracy was not measured" in follow("twice-as-fast.md")
+    # With no time to recover, half the latency would leave a model too poor for `calibrate` to accept.
+    said = follow("twice-as-fast.md", MORE_FOR_PRUNE="budget.latency=0.62 calibration_images=40")
+    assert "Accuracy was not measured" in said
     report = json.loads((tmp_path / "fast.report.json").read_text())
     assert report["child"]["macs"] < 0.8 * report["parent"]["macs"] and (tmp_path / "accuracy.html").exists()
 

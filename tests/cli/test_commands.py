@@ -86,11 +86,13 @@ class TestWithModels:
         assert facekit("identify", "g.db", photos[1], "--json").json["faces"][0]["name"] is None
         assert "3 photos" in facekit("gallery", "migrate", "g.db").out
 
-    def test_lfw_from_crops_and_from_photos(self, facekit, lfw):
+    def test_lfw_from_crops_and_from_photos(self, facekit, lfw, edgeface, monkeypatch):
+        monkeypatch.setenv("FACEKIT_MODEL", str(edgeface))
+
         def accuracy(pairs, *images):
             return facekit("evaluate", "--pairs", lfw / pairs, "--images", *images, "--json").json["accuracy"]
 
-        assert accuracy("pairs.txt", lfw / "crops", "--aligned") >= 0.988
+        assert accuracy("pairs.txt", lfw / "crops", "--aligned") >= 0.994
         assert (
             accuracy("pairs-folds-1-2.txt", lfw / "photos")
             >= accuracy("pairs-folds-1-2.txt", lfw / "crops", "--aligned") - 0.005

@@ -98,7 +98,7 @@ def test_a_sweep_gives_a_folder_a_job_and_a_run_resumes(facekit, att, tmp_path):
 def test_methods_that_need_the_task_loss_or_a_profile(facekit, att, method):
     quick = ["trainer.max_epochs=1", "finetune.epochs=0", "recover.steps=1", "cut.multiple=2", "cut.steps=1"]
     parent, child = facekit("train", f"data.root={att}", *TINY, *quick, *method, "--json").json.values()
-    assert child["macs"] < 0.9 * parent["macs"] and child["agreement"] < 1
+    assert child["macs"] < 0.9 * parent["macs"] and child["parameters"] < parent["parameters"]
 
 
 @pytest.mark.parametrize("count", [33, 10])

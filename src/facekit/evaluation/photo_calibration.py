@@ -19,7 +19,10 @@ from facekit.inference.quality import picture_doubts, with_doubts
 
 # Of this many people, every second also gets a degraded copy.
 MOST_COPIED = 2800
-_CAUSES = "the folders may be days or groups and not people, or the model's colour order or scaling may be wrong"
+_CAUSES = (
+    "the folders may be days or groups and not people, the model's colour order or scaling may be wrong, "
+    "or the model may be too weak"
+)
 
 
 @dataclass(frozen=True)
