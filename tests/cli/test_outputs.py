@@ -84,6 +84,12 @@ def test_the_detector_in_use_is_an_input_too(facekit, yunet, command, monkeypatc
     assert snapshot() == before
 
 
+def test_a_detector_can_be_imported_to_the_path_that_the_environment_names(facekit, shared, monkeypatch):
+    monkeypatch.setenv("FACEKIT_DETECTOR", "new.onnx")
+    source = shared / "data/models/face_detection_yunet_2023mar.onnx"
+    assert [facekit("import", source, "--preset", "yunet", "--out", "new.onnx").status for _ in range(2)] == [0, 0]
+
+
 def test_a_model_is_calibrated_through_a_link_unless_it_is_read_only(facekit):
     command = ("calibrate", "--model", "current.onnx", "--images", "att", "--aligned", "--far", "0.1")
     model = Path("model.onnx")

@@ -9,6 +9,7 @@ from facekit.cli.options import add_aligned, add_json, runs
 from facekit.cli.shared import show, written
 from facekit.core.errors import FacekitError
 from facekit.core.files import MODEL, check_output
+from facekit.inference.detectors.families import FAMILIES
 from facekit.inference.pipeline import Pipeline
 
 
@@ -34,7 +35,9 @@ def import_command(options: Namespace) -> None:
     from facekit.jobs.importing import Faces, Stated, import_file
     from facekit.runtime.conventions import Convention
 
-    check_output(options.out, MODEL, options.source, options.detector or os.environ.get("FACEKIT_DETECTOR"))
+    detector = options.detector or os.environ.get("FACEKIT_DETECTOR")
+    # A detector may be imported to the very path that the environment already names.
+    check_output(options.out, MODEL, options.source, None if options.preset in FAMILIES else detector)
     stated = Stated(options.preset, options.colour, _numbers("--mean", options.mean), _numbers("--std", options.std))
     pipeline = Pipeline(detector=options.detector)
     faces = None if options.images is None else Faces(options.images, options.aligned, pipeline)
