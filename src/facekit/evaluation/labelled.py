@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
@@ -19,7 +20,10 @@ _SAMPLED = 15
 def read_labelled(source: PathLike, grouped: bool = False) -> tuple[list[str], list[str], list[str]]:
     """With `grouped`, a tree is group/person/photo. The groups are an empty list where there are none."""
     if os.path.isfile(source):
-        return *read_list(source, os.path.dirname(source)), read_groups(source, read_rows(source))
+        (photos, people), groups = read_list(source, os.path.dirname(source)), read_groups(source, read_rows(source))
+        if groups and all(_key(person) == _key(group) for person, group in zip(people, groups, strict=True)):
+            raise FacekitError(f"{source}: has a column of groups, but none of people; add one headed `person`")
+        return photos, people, groups
     photos, tops = find_people(source)
     if not grouped:
         return photos, tops, []
@@ -34,12 +38,17 @@ def read_groups(path: PathLike, rows: list[Row]) -> list[str]:
     titles = list(itertools.takewhile(lambda row: not names_photos(row[1]), rows))
     if not titles or "group" not in map(str.lower, titles[-1][1]):
         return []
-    groups = []
+    groups, spellings = [], dict[str, str]()
     for number, _, cells in photo_rows(path, rows, ("group",)):
         if len(cells) != 1:
             raise FacekitError(f"{path}, line {number}: has no group")
-        groups += cells
+        groups.append(spellings.setdefault(_key(cells[0]), cells[0]))
     return groups
+
+
+def _key(group: str) -> str:
+    """People type one group in several ways."""
+    return unicodedata.normalize("NFKC", group).casefold().rstrip(".")
 
 
 def holds_groups(folder: PathLike, crops: CropSource) -> bool:
