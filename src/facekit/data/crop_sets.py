@@ -9,13 +9,13 @@ from pathlib import Path
 
 import numpy as np
 
-from facekit.core.alignment import TEMPLATE_SIZE
 from facekit.core.errors import FacekitError
 from facekit.core.image import LazyPhoto, crop_of
 from facekit.core.parallel import ordered_map, progress, usable_cores
 from facekit.data.image_table import ImageTable
 from facekit.data.photo_set import PhotoSet, report_left_out
 from facekit.evaluation.protocols import FOLDS, PairSet, Unseen, from_people
+from facekit.inference.aligned import has_crop_size
 from facekit.inference.cropping import Chooser, align_all
 from facekit.inference.pipeline import Pipeline
 from facekit.inference.prominence import dominant, most_prominent
@@ -59,8 +59,7 @@ class Cropper:
         try:
             source = images[index]
             photo = LazyPhoto(source, images.name(index))
-            has_crop_size = (photo.height, photo.width) in (self.size, (TEMPLATE_SIZE, TEMPLATE_SIZE))
-            is_crop = has_crop_size if self.aligned is None else self.aligned
+            is_crop = has_crop_size(photo, self.size) if self.aligned is None else self.aligned
             # Records hold crops, and so does our own folder.
             if isinstance(source, str) and not (is_crop or source.startswith(str(self.folder))):
                 return source

@@ -37,8 +37,7 @@ def calibrate_child(parent: ModelFile, child: ModelFile, unseen: Unseen, compute
     images, labels = [images[x] for x in chosen], labels[chosen]
     try:
         ours = _sample(child, compute, images, to_copy(labels))
-        in_floats = replace(compute, precision=None) if compute.precision == "int8" else compute
-        theirs = ours if child is parent else _sample(parent, in_floats, images, [])
+        theirs = ours if child is parent else _sample(parent, compute.without_int8(), images, [])
         if inherited and not people:
             return _from_parents_answers(parent, child, inherited, theirs, ours)
         return _with_thresholds(parent, child, theirs, ours, labels[ours.places], inherited.far if inherited else None)

@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
@@ -70,8 +69,7 @@ class Pipeline:
 
     def _start(self) -> None:
         model, detector, min_score, quick = self._sources
-        # int8 is a property of the recogniser's file.
-        floats = replace(self.compute, precision=None) if self.compute.precision == "int8" else self.compute
+        floats = self.compute.without_int8()
         # By whether they are for workers.
         self._embedders: Once[bool, Embedder] = Once(
             lambda twin: self._embedders[False].for_workers() if twin else Embedder(model, self.compute)

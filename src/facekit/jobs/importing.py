@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from facekit.core.alignment import TEMPLATE_SIZE, align
+from facekit.core.alignment import align
 from facekit.core.card import DETECTION, ModelCard
 from facekit.core.errors import FacekitError
 from facekit.core.folders import find_files
 from facekit.core.image import LazyPhoto, crop_of
 from facekit.core.parallel import ordered_map
+from facekit.inference.aligned import has_crop_size
 from facekit.inference.convention_search import MIN_PEOPLE, ConventionSearch, Finding
 from facekit.inference.drawn_faces import drawn_faces
 from facekit.inference.pipeline import Pipeline
@@ -69,7 +70,7 @@ class Faces:
         for file in itertools.islice(spread, MAX_PHOTOS):
             try:
                 photo = LazyPhoto(file)
-                is_crop = self.aligned or (photo.height, photo.width) in (size, (TEMPLATE_SIZE, TEMPLATE_SIZE))
+                is_crop = self.aligned or has_crop_size(photo, size)
             except FacekitError as error:
                 problem = f" ({error})"
                 continue

@@ -1,5 +1,5 @@
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
 
@@ -26,6 +26,10 @@ class Compute:
         check_at_least("threads", self.threads, 1)
         check_choice("runtime", self.runtime or RUNTIMES[0], RUNTIMES)
         check_choice("precision", self.precision or PRECISIONS[0], PRECISIONS)
+
+    def without_int8(self) -> Self:
+        """For the other models in a job: int8 is a property of one recogniser's file."""
+        return replace(self, precision=None) if self.precision == "int8" else self
 
 
 class Engine:
