@@ -25,6 +25,7 @@ from facekit.runtime.model_file import ModelFile
 from facekit.tasks.base import Request, Splits, Task, Training
 from facekit.tasks.recognition.module import RecognitionModule
 from facekit.tasks.recognition.probe import BATCH, recognition_probe
+from facekit.tasks.recognition.stand_in_head import StandInHead
 from facekit.training.module import TaskModule
 
 log = logging.getLogger(__name__)
@@ -121,13 +122,15 @@ class RecognitionTask(Task):
         photos = self.splits.train
         plain = CropDataset(photos.images, self.size, photos.labels)
         varied = CropDataset(photos.images, self.size, augment=self.request.data.augment)
-        chosen = (plain.batch(indices.tolist()) for indices in torch.randperm(len(photos))[:images].split(BATCH))
+        chosen = torch.randperm(len(photos))[:images]
+        batches = (plain.batch(indices.tolist()) for indices in chosen.split(BATCH))
+        trained_head = trained_by.head if isinstance(trained_by, RecognitionModule) else None
         return recognition_probe(
             parent,
-            [(parent.inputs(crops), labels) for crops, labels in chosen],
+            [(parent.inputs(crops), labels) for crops, labels in batches],
             lambda: (parent.inputs(crops) for crops, _ in self.request.loading.endless(varied)),
             self.splits.tuning,
-            trained_by.head if isinstance(trained_by, RecognitionModule) else None,
+            trained_head or StandInHead.if_labelled(parent, photos, chosen.numpy()),
         )
 
     def calibrated(self, parent: ModelFile, child: ModelFile, compute: Compute) -> ModelFile:
