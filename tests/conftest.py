@@ -14,7 +14,7 @@ import threadpoolctl
 from facekit import Pipeline
 from facekit.cli.main import main
 from facekit.core.image import encode_image, read_image, resize
-from facekit.evaluation import latency
+from facekit.evaluation import hard_faces, hard_scenes, latency
 from facekit.evaluation.photo_calibration import calibrate_on_photos
 from facekit.evaluation.subjects import CropSource
 from facekit.runtime.importing import import_model
@@ -51,6 +51,8 @@ def isolated(tmp_path_factory):
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         # No test judges a time, so reports need not measure one well.
         patch.setattr(latency, "median_milliseconds", lambda jobs, *_, **__: median_milliseconds(jobs, 0.05, 3))
+        patch.setattr(hard_faces, "MOST_FACES", 24)
+        patch.setattr(hard_scenes, "MOST_BLURRED", 4)
         patch.setenv("FACEKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
         for name in ("FACEKIT_MODEL", "FACEKIT_DETECTOR", "FACEKIT_DEBUG", "FACEKIT_ZOO"):
             patch.delenv(name, raising=False)

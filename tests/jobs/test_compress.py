@@ -50,7 +50,9 @@ def test_a_mask_with_no_targets_is_refused_before_training(facekit, att, content
 @pytest.mark.parametrize("command", ["train", "prune"])
 def test_a_missed_latency_is_said_and_both_commands_time_as_asked(request, monkeypatch, tmp_path, command):
     measure = comparison.measure_costs
-    monkeypatch.setattr(comparison, "measure_costs", lambda *x: [replace(cost, latency_ms=1) for cost in measure(*x)])
+    monkeypatch.setattr(
+        comparison, "measure_costs", lambda *x, **y: [replace(z, latency_ms=1) for z in measure(*x, **y)]
+    )
     monkeypatch.setattr("facekit.export.device.time_models", lambda models, *_: [len(x.content) for x in models])
     outcome = request.getfixturevalue(command)("pruning=magnitude", "budget.latency=0.6", "compute.threads=1", "--json")
     child = outcome.json["child"]
@@ -101,3 +103,17 @@ def test_work_outlives_a_failed_export_and_the_retry(prune, monkeypatch, tmp_pat
     assert prune("model=m.pruned.ckpt", "budget.macs=0.8").status == 0
     assert [x.read_bytes() for x in tmp_path.glob("*.ckpt")] == [(tmp_path / "copy").read_bytes()]
     assert json.loads((tmp_path / "m.report.json").read_text())["child"]["budget"]["met"]
+
+
+def test_a_sweep_of_budgets_ends_with_one_page(facekit, tiny, att, tmp_path):
+    settings = ["data.holdout=0.6", "calibration_images=16", "cut.steps=1", "recover.steps=0", "budget.macs=0.7,0.5"]
+    command = ["prune", "-m", f"model={tiny}", f"data.root={att}", "out=m.onnx", *settings]
+    (tmp_path / "m.sweep.html").write_text("The user's own")
+    facekit(*command).refused("m.sweep.html")
+    (tmp_path / "m.sweep.html").unlink()
+    header, first, second, _, last = facekit(*command).out.splitlines()[-5:]
+    assert "blurred" in header and "macs=0.7" in first and "macs=0.5" in second and last == "Report: m.sweep.html"
+    assert (tmp_path / "m-0.onnx").stat().st_size > (tmp_path / "m-1.onnx").stat().st_size
+    page = (tmp_path / "m.sweep.html").read_text()
+    assert "<th>tiny</th><th>m-0</th><th>m-1</th>" in page and "m-1: budget.macs=0.5" in page
+    assert 'alt="Accuracy against latency"' in page and "blurred faces" in page and "Speed-up" in page

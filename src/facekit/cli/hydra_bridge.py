@@ -8,6 +8,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra.core.hydra_config import HydraConfig
@@ -15,8 +16,9 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from facekit.cli.sweep_table import model_figures, sweep_table, training_figures
+from facekit.cli.sweep_table import differences, model_figures, sweep_table, training_figures
 from facekit.core.errors import FacekitError, first_line
+from facekit.core.files import REPORT, check_output
 from facekit.jobs.configuration import config_folder, quoted, store_earlier_run, with_literal_paths
 
 
@@ -51,8 +53,11 @@ def run(command: str, arguments: list[str]) -> int:
     flags = ["--config-dir", found.config_dir] if found.config_dir else []
     repeat = ["--repeat", found.repeat] if getattr(found, "repeat", None) else []
     jobs: list[tuple[list[str], dict[str, str]]] = []
+    pruned: list[list[dict[str, Any]]] = []
+    page: Path | None = None
 
     def task(config: DictConfig) -> None:
+        nonlocal page
         if missing := sorted(OmegaConf.missing_keys(config)):
             raise FacekitError(f"{command} needs {' and '.join(f'{key}=...' for key in missing)}")
         job = HydraConfig.get()
@@ -73,11 +78,17 @@ def run(command: str, arguments: list[str]) -> int:
             from facekit.jobs import prune
 
             if found.multirun:
+                page = page or Path(config.out).with_suffix(".sweep.html")
+                check_output(page, REPORT)
                 config.out = str(Path(config.out).with_stem(f"{Path(config.out).stem}-{job.job.num}"))
             comparison = prune.run(config)
         if comparison:
             jobs.append((list(job.overrides.task), model_figures(comparison.facts[1])))
             print(json.dumps(comparison.to_json()) if as_json else comparison)
+            if page:
+                # After every job, so that one which fails does not take the others' page with it.
+                pruned.append(comparison.facts)
+                _write_page(page, [overrides for overrides, _ in jobs], pruned)
 
     failures: list[Exception] = []
 
@@ -101,5 +112,11 @@ def run(command: str, arguments: list[str]) -> int:
     finally:
         sys.argv = original
     if len(jobs) > 1 and not as_json:
-        print(f"\n{sweep_table(jobs)}")
+        print(f"\n{sweep_table(jobs)}" + f"\n\nReport: {page}" * bool(page))
     return 0
+
+
+def _write_page(page: Path, overrides: list[list[str]], facts: list[list[dict[str, Any]]]) -> None:
+    from facekit.evaluation.sweep import Job, write_sweep
+
+    write_sweep(page, [Job(own, *x) for own, x in zip(differences(overrides), facts, strict=True)])

@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from facekit.core.files import PathLike, write_bytes
+from facekit.core.image import encode_image
+from facekit.evaluation.hard_faces import SMALL_SIDE, hard_figures, hard_sets, loss_in_words
 from facekit.evaluation.impostors import people_for
 from facekit.evaluation.latency import measure_costs
 from facekit.evaluation.protocols import PairSet, Unseen, images_of
@@ -17,6 +17,8 @@ from facekit.evaluation.verification import Evaluation
 from facekit.inference.embedder import Embedder
 from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelFile
+
+EXAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -27,10 +29,17 @@ class Comparison:
     notes: list[str]
     # Rows of captions and JPEG files.
     pictures: Sequence[Sequence[tuple[str, bytes]]] = ()
+    # JPEG files of hard faces, under a heading for each kind.
+    hard_examples: Mapping[str, Sequence[bytes]] = field(default_factory=dict)
 
     def __str__(self) -> str:
-        verdict = filter(None, [self.facts[1].get("verdict")])
-        return "\n".join([str(Table.of(self.facts)), "", *verdict, *self.notes])
+        return "\n".join([str(Table.of(self.facts)), "", self.verdict, *self.notes])
+
+    @property
+    def verdict(self) -> str:
+        """The job's own, if it gave one, and the loss on hard faces."""
+        hard = loss_in_words(*(facts["hard_faces"] for facts in self.facts))
+        return f"{self.facts[1].get('verdict', '')} {hard}".strip()
 
     def to_json(self) -> dict[str, Any]:
         return {"parent": self.facts[0], "child": self.facts[1]}
@@ -55,8 +64,18 @@ class Comparison:
 
         thresholds = [facts.get("calibration") and facts["calibration"]["threshold"] for facts in self.facts]
         title = f"{self.facts[1]['model']} against {self.facts[0]['model']}"
-        table, verdict = Table.of(self.facts), self.facts[1].get("verdict", "")
-        write_report(page, title, table, self.results, self.notes, widths, thresholds, self.pictures, verdict)
+        write_report(
+            page,
+            title,
+            Table.of(self.facts),
+            self.results,
+            self.notes,
+            widths,
+            thresholds,
+            self.pictures,
+            self.verdict,
+            self.hard_examples,
+        )
         record = self.to_json() | {"channels": widths, "notes": self.notes}
         write_bytes(Path(page).with_suffix(".json"), json.dumps(record, indent=1).encode())
 
@@ -77,9 +96,10 @@ def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Comput
     """`unseen` holds aligned crops that neither training nor calibration used, with labels or without."""
     models = [parent, child]
     images = images_of(unseen)
-    embeddings = [Embedder(model, compute).embed_all(images) for model in models]
+    embedders = [Embedder(parent, compute.without_int8()), Embedder(child, compute)]
+    embeddings = [embedder.embed_all(images) for embedder in embedders]
     facts, results = [], []
-    for model, rows, cost in zip(models, embeddings, measure_costs(models, compute), strict=True):
+    for model, rows, cost in zip(models, embeddings, measure_costs(models, compute, first_is_parent=True), strict=True):
         stored = model.card.calibration
         facts.append(
             {
@@ -91,7 +111,10 @@ def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Comput
         if isinstance(unseen, PairSet):
             results.append(Evaluation(model.card.name, unseen, rows))
             facts[-1] |= results[-1].to_json()
-    facts[1]["agreement"] = float(np.mean(np.sum(embeddings[0] * embeddings[1], axis=1)))
+    sets = hard_sets(unseen, embedders[0].size)
+    for own, figures in zip(facts, hard_figures(sets, embedders, embeddings, results), strict=True):
+        own["hard_faces"] = figures
+    facts[1]["agreement"] = facts[1]["hard_faces"]["all"]["agreement"]
     notes = [speed_note(*facts)]
     if not results:
         notes.append(
@@ -114,4 +137,15 @@ def compare(parent: ModelFile, child: ModelFile, unseen: Unseen, compute: Comput
         notes.append(
             f"{child.card.name} has no threshold, since {need} that were set aside: run `facekit calibrate` on it."
         )
-    return Comparison(facts, results, notes)
+    headings = {
+        "turned": "The {} most turned faces",
+        "small": f"Copies of {{}} other faces, shrunk to {SMALL_SIDE} pixels",
+        "blurred": "Blurred copies of the same {}",
+    }
+    examples = {
+        headings[kind].format(len(hard.crops)): [
+            encode_image(crop, "crop.jpg") for crop in hard.crops[:: len(hard.crops) // EXAMPLES][:EXAMPLES]
+        ]
+        for kind, hard in sets.items()
+    }
+    return Comparison(facts, results, notes, hard_examples=examples)

@@ -1,4 +1,4 @@
-"""Spoilt copies of aligned crops, from which calibration learns where poor faces crowd together."""
+"""Spoilt copies of aligned crops. Calibration learns from them where poor faces crowd, and reports score them."""
 
 from collections.abc import Callable
 
@@ -27,19 +27,23 @@ def _covered(crop: np.ndarray, random: np.random.Generator, eyes: bool) -> np.nd
     return np.where(cover[..., None], colour + 0.1 * crop + random.normal(0, 3, crop.shape), crop)
 
 
-def _small(crop: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    share = random.uniform(0.25, 0.35)
+def blurred(crop: np.ndarray, sigma: float) -> np.ndarray:
+    """`sigma` is in pixels of a 112-pixel crop."""
+    return cv2.GaussianBlur(crop, (0, 0), sigma * len(crop) / 112)
+
+
+def shrunk(crop: np.ndarray, share: float) -> np.ndarray:
     return cv2.resize(cv2.resize(crop, None, fx=share, fy=share, interpolation=cv2.INTER_AREA), crop.shape[1::-1])
 
 
 SPOILERS: tuple[Spoiler, ...] = (
-    lambda crop, random: cv2.GaussianBlur(crop, (0, 0), random.uniform(1.5, 2.5) * len(crop) / 112),
+    lambda crop, random: blurred(crop, random.uniform(1.5, 2.5)),
     lambda crop, random: shaken(crop, 1 + 2 * round(len(crop) / 28), random.uniform(0, 180)),
     lambda crop, random: crop * random.uniform(0.1, 0.2) + random.normal(0, 2, crop.shape),
     lambda crop, random: crop * random.uniform(1.6, 2.2),
     lambda crop, random: _covered(crop, random, eyes=True),
     lambda crop, random: _covered(crop, random, eyes=False),
-    _small,
+    lambda crop, random: shrunk(crop, random.uniform(0.25, 0.35)),
 )
 
 

@@ -10,6 +10,7 @@ from facekit.core.image import encode_image, read_image, resize
 from facekit.core.scenes import Scene, sides
 from facekit.evaluation.comparison import Comparison, speed_note
 from facekit.evaluation.detection import LEAST_SCORE, all_detections, landmark_error, score_detections
+from facekit.evaluation.hard_scenes import RECOGNISABLE, hard_precisions
 from facekit.evaluation.latency import measure_costs
 from facekit.inference.detectors.base import SCORE
 from facekit.inference.drawing import draw_faces
@@ -20,8 +21,6 @@ from facekit.runtime.model_file import ModelFile
 PICTURES, PICTURE_WIDTH = 3, 480
 # Beyond this, the faces that a lower score adds would mostly be false.
 MOST_LOWERING, ENOUGH_FACES = 0.7, 50
-# Smaller faces are of no use to a recogniser.
-RECOGNISABLE = 32
 
 
 def compare_detectors(
@@ -33,12 +32,18 @@ def compare_detectors(
     model_labelled: bool,
 ) -> Comparison:
     models, facts, sure = [parent, child], [], []
-    for model, cost in zip(models, measure_costs(models, compute), strict=True):
-        pipeline = Pipeline(detector=model, min_score=LEAST_SCORE, **asdict(compute))
-        found = all_detections(pipeline, scenes)
+    costs = measure_costs(models, compute, first_is_parent=True)
+    pipelines = [
+        Pipeline(detector=model, min_score=LEAST_SCORE, **asdict(own))
+        for model, own in ((parent, compute.without_int8()), (child, compute))
+    ]
+    detections = [all_detections(pipeline, scenes) for pipeline in pipelines]
+    for model, cost, pipeline, found in zip(models, costs, pipelines, detections, strict=True):
         facts.append({"model": model.card.name, **asdict(cost), **score_detections(found, scenes, levels)})
         facts[-1]["min_score"] = pipeline.detector.default_score
         sure.append([rows[rows[:, SCORE] >= pipeline.detector.default_score] for rows in found])
+    for own, figures in zip(facts, hard_precisions([x.detector for x in pipelines], detections, scenes), strict=True):
+        own["hard_faces"] = figures
     parents = [
         Scene.of(scene.path, rows[:, :4], sides(rows).min(1) >= RECOGNISABLE, rows[:, SCORE + 1 :])
         for scene, rows in zip(scenes, sure[0], strict=True)
@@ -60,7 +65,7 @@ def compare_detectors(
 
 def calibrate_detector(parent: ModelFile, child: ModelFile, scenes: Sequence[Scene], compute: Compute) -> ModelFile:
     """A cut model is less sure of itself, so it gets the score at which it reports as many faces as its parent."""
-    theirs = Pipeline(detector=parent, **asdict(compute))
+    theirs = Pipeline(detector=parent, **asdict(compute.without_int8()))
     usual, count = theirs.detector.default_score, sum(map(len, all_detections(theirs, scenes)))
     if count < ENOUGH_FACES:
         return child

@@ -39,8 +39,12 @@ def time_models(
     return median_milliseconds(jobs, seconds, rounds=20)
 
 
-def measure_costs(models: Sequence[ModelFile], compute: Compute, seconds: float = 1.0) -> list[Cost]:
-    choices = [choose(model, compute.threads, compute.runtime, compute.precision) for model in models]
+def measure_costs(
+    models: Sequence[ModelFile], compute: Compute, seconds: float = 1.0, first_is_parent: bool = False
+) -> list[Cost]:
+    """A parent is not held to the int8 that was asked of its child."""
+    computes = [compute.without_int8() if first_is_parent else compute, *[compute] * (len(models) - 1)]
+    choices = [choose(model, x.threads, x.runtime, x.precision) for model, x in zip(models, computes, strict=True)]
     costs = []
     for model, choice, latency in zip(
         models, choices, time_models(models, choices, compute.threads, seconds), strict=True

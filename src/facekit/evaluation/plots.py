@@ -1,16 +1,27 @@
 """The reports' figures, as PNG files."""
 
 import io
+import itertools
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from facekit.evaluation.metrics import MIN_FALSE_ACCEPTS
 from facekit.evaluation.verification import Evaluation
 
 BLUE, ORANGE, GREY = "#2563eb", "#ea580c", "#cbd5e1"
+FACE_COLOURS = {"all": "black", "turned": ORANGE, "small": BLUE, "blurred": "#16a34a"}
+
+
+class Point(NamedTuple):
+    model: str
+    # As a percentage of the parent's.
+    latency: float
+    accuracy: float
 
 
 def _text(name: str) -> str:
@@ -61,6 +72,24 @@ def histogram(result: Evaluation, threshold: float) -> bytes:
     axes.axvline(threshold, color="black", linestyle="--", linewidth=1, label="Threshold")
     axes.set(xlabel="Cosine similarity", ylabel="Pairs, %", title=_text(result.name))
     axes.legend(frameon=False, fontsize=8)
+    return _png(axes)
+
+
+def trade_off(curves: Mapping[tuple[str, str], Sequence[Point]], measure: str) -> bytes:
+    """A curve for each series of jobs and kind of face."""
+    axes = _axes(8, 4.2)
+    markers = dict(zip(dict.fromkeys(series for series, _ in curves), itertools.cycle("osD^vPX*")))
+    for (series, kind), points in curves.items():
+        _, latencies, accuracies = zip(*sorted(points, key=lambda point: point.latency), strict=True)
+        axes.plot(latencies, accuracies, color=FACE_COLOURS[kind], marker=markers[series], linewidth=1.2)
+    for point in dict.fromkeys(x for (_, kind), points in curves.items() if kind == "all" for x in points):
+        axes.annotate(_text(point.model), point[1:], (0, 6), textcoords="offset points", ha="center", fontsize=8)
+    keys = {f"{kind.capitalize()} faces": Line2D([], [], color=FACE_COLOURS[kind]) for _, kind in curves}
+    keys |= {_text(x): Line2D([], [], color="grey", linestyle="", marker=y) for x, y in markers.items() if x}
+    axes.legend(keys.values(), keys, loc="upper left", bbox_to_anchor=(1, 1), frameon=False, fontsize=8)
+    axes.set(xlabel="Latency, % of the parent's", ylabel=measure)
+    axes.margins(0.08)
+    axes.grid(alpha=0.3)
     return _png(axes)
 
 

@@ -27,6 +27,8 @@ def write_report(
     thresholds: Sequence[float | None] = (),
     pictures: Sequence[Sequence[tuple[str, bytes]]] = (),
     verdict: str = "",
+    hard_examples: Mapping[str, Sequence[bytes]] | None = None,
+    trade_off: bytes | None = None,
 ) -> None:
     """`thresholds` are the models' own. Without one, the pictures use the threshold that is best on these pairs."""
     models = []
@@ -51,6 +53,8 @@ def write_report(
         notes=notes,
         models=models,
         pictures=[[(caption, _url(jpeg, "jpeg")) for caption, jpeg in row] for row in pictures],
+        hard={heading: [_url(jpeg, "jpeg") for jpeg in row] for heading, row in (hard_examples or {}).items()},
+        trade_off=trade_off and _url(trade_off),
         roc=results and _url(plots.roc(results)),
         channels=widths and _url(plots.channels(widths)),
     )

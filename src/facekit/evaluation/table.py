@@ -5,17 +5,21 @@ from dataclasses import dataclass
 from typing import Any
 
 Facts = Mapping[str, Any]
+HARD_KINDS = ("turned", "small", "blurred")
+UNMEASURED = "unmeasured"
 
 
 def _percent(value: float) -> str:
     return f"{100 * value:.2f}%"
 
 
+def short_rate(far: float | str) -> str:
+    return f"{float(far):.0e}".replace("e-0", "e-")
+
+
 def _rates(prefix: str) -> Callable[[Mapping[str, float]], dict[str, str]]:
     return lambda tars: {
-        f"{prefix} at FAR {float(far):.0e}".replace("e-0", "e-"): _percent(tar)
-        for far, tar in tars.items()
-        if float(far) < 0.1
+        f"{prefix} at FAR {short_rate(far)}": _percent(tar) for far, tar in tars.items() if float(far) < 0.1
     }
 
 
@@ -44,6 +48,25 @@ def _deployed(figures: Facts) -> dict[str, str]:
     return rows
 
 
+def _hard_faces(figures: Facts) -> dict[str, str]:
+    """The average, then each kind of hard face, by one measure."""
+    kinds = {kind: figures[kind] or {} for kind in ("all", *HARD_KINDS)}
+    if "ap" in kinds["all"]:
+        key, name = "ap", "AP"
+    elif figures["far"]:
+        key, name = "tar", f"TAR at FAR {short_rate(figures['far'])}"
+    else:
+        return {}
+    return {f"{name}, {kind} faces": _percent(x[key]) if key in x else UNMEASURED for kind, x in kinds.items()}
+
+
+def _hard_agreement(figures: Facts) -> dict[str, str]:
+    if "agreement" not in figures["all"]:
+        return {}
+    return {f"  on {x} faces": f"{figures[x]['agreement']:.3f}" if figures[x] else UNMEASURED for x in HARD_KINDS}
+
+
+# A row's key is that of the facts which it shows, up to any colon.
 _ROWS: dict[str, Callable[[Any], dict[str, str]]] = {
     "accuracy": lambda x: {"Ten-fold accuracy": _percent(x)},
     "accuracy_std": lambda x: {"  spread over folds": _percent(x)},
@@ -55,15 +78,18 @@ _ROWS: dict[str, Callable[[Any], dict[str, str]]] = {
     "images_without_face": lambda x: {"Photos with no face": f"{x:,}"} if x else {},
     "at_threshold": _deployed,
     "ap": lambda x: {f"AP, {level} faces": _percent(value) for level, value in x.items()},
+    "hard_faces": _hard_faces,
     "landmark_error": lambda x: {"Landmark error, of the face's size": _percent(x)},
     "min_score": lambda x: {"Reports faces from a score of": f"{x:.3f}"},
     "landmark_shift": lambda x: {"Landmarks from the parent's": _percent(x)},
     "agreement": lambda x: {"Cosine to the parent": f"{x:.3f}"},
+    "hard_faces:agreement": _hard_agreement,
     "calibration": lambda x: {"Stored threshold": f"{x['threshold']:.3f} (FAR {x['far']:g})"},
     "macs": lambda x: {"MACs": f"{x / 1e6:,.1f} M"},
     "parameters": lambda x: {"Parameters": f"{x / 1e6:,.3f} M"},
     "zero_weights": lambda x: {"Weights that are zero": _percent(x)} if x > 0.01 else {},
     "bytes": lambda x: {"File size": f"{x / 1e6:,.2f} MB"},
+    "speed_up": lambda x: {"Speed-up": f"{x:.2f}x"},
     "latency_ms": lambda x: {"Latency": f"{x:.2f} ms"},
     "runtime": lambda x: {"  runtime": x},
     "precision": lambda x: {"  precision": x},
@@ -80,7 +106,8 @@ class Table:
     def of(cls, models: Sequence[Facts]) -> "Table":
         """From the dictionaries that `--json` prints."""
         rows: dict[str, list[str]] = {}
-        for key, cells in _ROWS.items():
+        for name, cells in _ROWS.items():
+            key = name.partition(":")[0]
             for column, facts in enumerate(models):
                 # For a folder, the two are the same figures.
                 if facts.get(key) is None or (key == "all_pairs_tar_at_far" and facts[key] == facts["tar_at_far"]):

@@ -29,6 +29,12 @@ _TERMS = {
         "The share of mistakes at the threshold where false accepts and false rejects are equally common.",
     ),
     "Rank-1": ("Rank-1", "How often the photo most similar to a given one shows the same person."),
+    "turned faces": (
+        "Turned, small and blurred faces",
+        "Hard faces lose more than the average shows. The turned ones are real photos, the small and blurred ones are "
+        "spoilt copies, and each is compared with ordinary photos of its person at the threshold that gives the stated "
+        "FAR on all faces. For a detector, small faces are those under 32 pixels, and only blurred photos are copies.",
+    ),
     "gallery:": (
         "Gallery",
         "A test of naming people: some of them are enrolled, and the other photos are searched for among them.",

@@ -69,14 +69,15 @@ class Pipeline:
 
     def _start(self) -> None:
         model, detector, min_score, quick = self._sources
-        floats = self.compute.without_int8()
         # By whether they are for workers.
         self._embedders: Once[bool, Embedder] = Once(
             lambda twin: self._embedders[False].for_workers() if twin else Embedder(model, self.compute)
         )
         self._detectors: Once[bool, Detector] = Once(
             lambda twin: (
-                self._detectors[False].for_workers() if twin else open_detector(detector, floats, min_score, quick)
+                self._detectors[False].for_workers()
+                if twin
+                else open_detector(detector, self.compute, min_score, quick)
             )
         )
 

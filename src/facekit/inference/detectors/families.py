@@ -27,4 +27,4 @@ def open_detector(
     family = model.card.family
     if not isinstance(family, str) or family not in FAMILIES:
         raise FacekitError(f"{model.source}: unknown detector family {family!r}")
-    return FAMILIES[family](model, compute, min_score, quick)
+    return FAMILIES[family](model, compute if model.card.quantised else compute.without_int8(), min_score, quick)
