@@ -64,6 +64,15 @@ def polynomial_to_gelu(model: onnx.ModelProto) -> bool:
     return Editor(model).sweep(functools.partial(_replace, [POLYNOMIAL], SPELLINGS[0]))
 
 
+def gelu_to_operator(model: onnx.ModelProto) -> bool:
+    """For torch, which has one kernel for it. ONNX itself knows the operator only from opset 20."""
+    return Editor(model).sweep(functools.partial(_replace, SPELLINGS, Op("Gelu", "x")))
+
+
+def operator_to_gelu(model: onnx.ModelProto) -> bool:
+    return opset_of(model) < 20 and Editor(model).sweep(functools.partial(_replace, [Op("Gelu", "x")], SPELLINGS[0]))
+
+
 def _replace(old: list[Op], new: Op, editor: Editor, node: onnx.NodeProto) -> bool:
     found = next(filter(None, (find(editor, formula, node) for formula in old)), None)
     if found:
