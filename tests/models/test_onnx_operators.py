@@ -98,7 +98,8 @@ def test_onnx_s_node_tests(operator, monkeypatch):
     cases = cases_of(operator)
     assert cases
     for case in cases:
-        (inputs, expected), opset = arrays_of(case), case.model.opset_import[0].version
+        # Not has never changed since opset 1, whose Reshape is of another form.
+        (inputs, expected), opset = arrays_of(case), max(case.model.opset_import[0].version, 9)
         if case.name == "test_negative_pad_axes":
             inputs[-1] = inputs[-1].astype(np.int64)  # ONNX Runtime refuses its int32.
         model, picture = one_node_model(case.model.graph.node[0], inputs, opset)

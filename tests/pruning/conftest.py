@@ -1,7 +1,11 @@
+import io
 import itertools
+import warnings
 from dataclasses import replace
 
+import onnx
 import pytest
+import timm
 import torch
 from torch import nn
 
@@ -12,6 +16,7 @@ from facekit.pruning.device import Device
 from facekit.pruning.graph.groups import find_groups
 from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.subject import Subject
+from facekit.runtime.model_file import ModelFile
 from facekit.tasks.recognition.probe import recognition_probe
 
 
@@ -90,3 +95,40 @@ def device():
         "embed": 0.4,
     }
     return Device(lambda: Profile("small", "another machine", times, 0.5))
+
+
+@pytest.fixture
+def reloaded(tmp_path):
+    def save_and_load(network, probe):
+        network.save(tmp_path / "saved.ckpt")
+        loaded = Network.load(tmp_path / "saved.ckpt")
+        assert loaded.module(probe.example).allclose(network.module(probe.example), atol=1e-5)
+        return loaded
+
+    return save_and_load
+
+
+@pytest.fixture(scope="session")
+def imported():
+    """A module as a user's file, from the TorchScript exporter: it wrote most of the files that are published."""
+
+    def through_onnx(module, side, opset=17):
+        file = io.BytesIO()
+        settings = {"input_names": ["x"], "dynamic_axes": {"x": {0: "batch"}}, "opset_version": opset, "dynamo": False}
+        with warnings.catch_warnings(action="ignore"):
+            torch.onnx.export(module.eval(), (torch.zeros(2, 3, side, side),), file, **settings)
+        card = ModelCard("imported", input_size=(side, side))
+        return Network.from_onnx(ModelFile.in_memory(onnx.load_from_string(file.getvalue()), card))
+
+    return through_onnx
+
+
+@pytest.fixture(scope="session")
+def edgenext(imported):
+    """EdgeFace's architecture: LayerNorm, layer scales, uneven splits, attention and a positional encoding."""
+    torch.manual_seed(0)
+    shape = {"dims": (8, 16, 20, 8), "depths": (1, 2, 1, 0), "global_block_counts": (0, 1, 1, 0), "heads": (2,) * 4}
+    model = timm.models.EdgeNeXt(num_classes=12, ls_init_value=0.5, **shape)
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    return imported(model, 32)

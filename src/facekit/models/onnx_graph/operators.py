@@ -101,6 +101,19 @@ def _cast(attributes: Attributes, x: Tensor) -> Tensor:
     return x.to(_TYPES[attributes["to"]])
 
 
+def _filled(attributes: Attributes, shape: Tensor) -> Tensor:
+    value = attributes.get("value", {"data_type": onnx.TensorProto.FLOAT, "vals": [0]})
+    if value["data_type"] not in _TYPES:
+        raise NotImplementedError(f"a ConstantOfShape of {onnx.TensorProto.DataType.Name(value['data_type'])}")
+    return torch.full(shape.tolist(), value["vals"][0], dtype=_TYPES[value["data_type"]], device=shape.device)
+
+
+def _running_sum(attributes: Attributes, x: Tensor, axis: Tensor) -> Tensor:
+    along = int(axis)
+    sums = x.flip(along).cumsum(along).flip(along) if attributes.get("reverse") else x.cumsum(along)
+    return (sums - x if attributes.get("exclusive") else sums).to(x.dtype)
+
+
 def _dropout(_: Attributes, x: Tensor, ratio: Tensor | None = None, training: Tensor | None = None) -> Any:
     if training:
         raise NotImplementedError("a Dropout in training mode")
@@ -172,8 +185,10 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Cast": _cast,
     "Clip": _clip,
     "Concat": lambda a, *parts: torch.cat(parts, a["axis"]),
+    "ConstantOfShape": _filled,
     "Conv": convolve,
     "Cos": _plain(torch.cos),
+    "CumSum": _running_sum,
     "Div": lambda _, x, y: x.div(y, rounding_mode=None if x.is_floating_point() else "trunc"),
     "Dropout": _dropout,
     "Einsum": lambda a, *factors: torch.einsum(a["equation"], *factors),
@@ -206,6 +221,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "Mish": _plain(functional.mish),
     "Mul": _plain(operator.mul),
     "Neg": _plain(torch.neg),
+    "Not": _plain(torch.logical_not),
     "PRelu": lambda _, x, slope: torch.where(x < 0, x * slope, x),
     "Pad": _pad,
     "Pow": _power,

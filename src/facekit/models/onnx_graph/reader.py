@@ -12,9 +12,11 @@ import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
+from facekit.models.onnx_graph.module import WIRING_BUFFER, OnnxGraph
 from facekit.models.onnx_graph.windows import Attributes, Window
 from facekit.runtime.constants import fold_constants
 from facekit.runtime.onnx_shapes import STANDARD, dimensions, image_input, layer_name, opset_of, shapes_at, subgraphs
+from facekit.runtime.rewrites.gelu import gelu_to_operator
 from facekit.runtime.rewrites.table import undo_rewrites
 
 Layer = tuple[str, dict[str, Any], dict[str, Tensor]]
@@ -25,14 +27,16 @@ def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict
     model = copy.deepcopy(model)
     undo_rewrites(model)
     fold_constants(model)
-    shapes, opset, operations = shapes_at(model, input_shape), opset_of(model), model.graph.node
+    shapes = shapes_at(model, input_shape)
+    gelu_to_operator(model)
+    opset, operations = opset_of(model), model.graph.node
     constants = {tensor.name: torch.tensor(numpy_helper.to_array(tensor)) for tensor in model.graph.initializer}
     uses = Counter(name for node in operations for name in node.input)
     uses.update(output.name for output in model.graph.output)
     nodes: list[dict[str, Any]] = []
     state: dict[str, Tensor] = {}
     unbiased: dict[str, dict[str, Any]] = {}
-    taken = set(dir(nn.Module())) | {"nodes", "source", "results", "opset", "constants"}
+    taken = {*dir(nn.Module()), *dir(OnnxGraph), "nodes", "source", "results", "opset", "constants", WIRING_BUFFER}
     for node in operations:
         if _absorb_bias(node, unbiased, constants, state):
             continue
@@ -46,7 +50,11 @@ def read_graph(model: onnx.ModelProto, input_shape: Sequence[int]) -> tuple[dict
         if node.op_type == "Conv" and len(shapes[node.input[0]]) == 4:
             nodes += _pad_apart(record, shapes, constants, opset)
         layer = None
-        if any(node.input[1:]) and all(name in constants for name in node.input[1:] if name):
+        if (
+            any(node.input[1:])
+            and not any(node.output[1:])
+            and all(name in constants for name in node.input[1:] if name)
+        ):
             weights = [constants[name] for name in node.input[1:] if name]
             layer = _layer(node.op_type, attributes, weights, len(shapes.get(node.input[0], [])))
         if layer:
@@ -167,6 +175,10 @@ def _layer(op: str, attributes: Attributes, weights: list[Tensor], input_rank: i
         settings = {"num_features": len(weight), "eps": attributes.get("epsilon", 1e-5)}
         kind = "BatchNorm2d" if input_rank == 4 else "BatchNorm1d"
         return kind, settings, state | {"num_batches_tracked": torch.tensor(0)}
+    over_last_axis = attributes.get("axis", -1) in (-1, input_rank - 1) and weight.ndim == 1 < len(weight)
+    if op == "LayerNormalization" and over_last_axis and weights[-1].shape == weight.shape:
+        state = {"weight": weight, "bias": weights[1] if len(weights) > 1 else torch.zeros_like(weight)}
+        return "LayerNorm", {"normalized_shape": len(weight), "eps": attributes.get("epsilon", 1e-5)}, state
     if op == "PRelu" and weight.ndim >= input_rank - 1 > 0 and weight.shape[1 - input_rank] == weight.numel():
         # The writer needs the rank to give the slopes their shape again.
         attributes["rank"] = input_rank

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from facekit.models.onnx_graph.foreign import make_node
 from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.row_window import ROWS_BUFFER
+from facekit.runtime.rewrites.gelu import operator_to_gelu
 
 
 def write_graph(graph: OnnxGraph, input_shape: Sequence[int | str]) -> onnx.ModelProto:
@@ -34,6 +35,7 @@ def write_graph(graph: OnnxGraph, input_shape: Sequence[int | str]) -> onnx.Mode
     opsets = [helper.make_opsetid("", graph.opset)]
     version = max(4, helper.find_min_ir_version_for(opsets))
     model = helper.make_model(proto, opset_imports=opsets, ir_version=version)
+    operator_to_gelu(model)
     model = onnx.shape_inference.infer_shapes(model, data_prop=True)
     del model.graph.value_info[:]
     return model

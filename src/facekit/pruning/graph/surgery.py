@@ -1,5 +1,6 @@
 """Physical removal of channels, and its replay from the shapes in a saved state."""
 
+import copy
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,10 +9,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
+from facekit.models.onnx_graph.module import WIRING_BUFFER, OnnxGraph
 from facekit.models.row_window import ROWS_BUFFER, skip_rows
+from facekit.models.skipped import LEFT_BUFFER, Skipped
 from facekit.pruning.graph.layers import is_depthwise, weighted
 
 _BY_CHANNEL = ("weight", "bias", "running_mean", "running_var")
+# What a model raises when its code does not suit the shapes that a trial gave it.
+RUN_ERRORS = (RuntimeError, IndexError, ValueError, AssertionError, AttributeError, TypeError)
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +83,13 @@ def silence(model: nn.Module, kept: Kept) -> None:
 
 
 def match_shapes(model: nn.Module, state: Mapping[str, Tensor]) -> None:
-    """Give a freshly built model the shapes of a saved one, which may have been cut and refitted."""
+    """Give a freshly built model the shapes of a saved one, which may have lost channels, rows and blocks."""
+    for name, module in list(model.named_modules()):
+        prefix = f"{name}." if name else ""
+        if isinstance(module, OnnxGraph) and prefix + WIRING_BUFFER in state:
+            module.take_wiring(state[prefix + WIRING_BUFFER])
+        elif prefix + LEFT_BUFFER in state:
+            model.set_submodule(name, Skipped(state[prefix + LEFT_BUFFER].clone()))
     for name, module in model.named_modules():
         if (rows := state.get(f"{name}.{ROWS_BUFFER}")) is not None:
             skip_rows(module, *rows.tolist())
@@ -91,6 +102,11 @@ def match_shapes(model: nn.Module, state: Mapping[str, Tensor]) -> None:
             replace_tensors(module, changed)
 
 
+def sharing_weights(model: nn.Module) -> nn.Module:
+    """A copy that costs no memory. It may be cut, which replaces tensors, but not trained or silenced."""
+    return copy.deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())})
+
+
 def replace_tensors(module: nn.Module, tensors: dict[str, Tensor]) -> None:
     depthwise = is_depthwise(module)
     for key, value in tensors.items():
@@ -99,14 +115,16 @@ def replace_tensors(module: nn.Module, tensors: dict[str, Tensor]) -> None:
             setattr(module, key, nn.Parameter(value.contiguous(), requires_grad=trainable))
         else:
             setattr(module, key, value)
-    width = len(next(iter(tensors.values())))
     if isinstance(module, nn.Conv2d):
+        width = len(module.weight)
         module.kernel_size = tuple(module.weight.shape[2:])
         module.groups = width if depthwise else module.groups
         module.out_channels, module.in_channels = width, module.weight.shape[1] * module.groups
     elif isinstance(module, nn.Linear):
         module.out_features, module.in_features = module.weight.shape
     elif isinstance(module, _BatchNorm):
-        module.num_features = width
+        module.num_features = len(next(iter(tensors.values())))
     elif isinstance(module, nn.PReLU):
-        module.num_parameters = width
+        module.num_parameters = len(module.weight)
+    elif isinstance(module, nn.LayerNorm):
+        module.normalized_shape = tuple(module.weight.shape)
