@@ -19,7 +19,7 @@ from facekit.network import Network
 from facekit.pruning.graph.groups import find_groups
 from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.graph.surgery import cut
-from facekit.pruning.graph.trimming import without_row
+from facekit.pruning.graph.trimming import trim_steps, trimmed
 from facekit.pruning.probe import Probe
 from facekit.runtime.importing import import_model
 from facekit.runtime.onnx_shapes import free_batch_and_widths, free_picture_size
@@ -122,7 +122,9 @@ def test_an_mxnet_style_file_is_imported_cut_and_exported(tmp_path):
     layers = trace_layers(network.module, probe.example)
     (group,), _ = find_groups(network.module, layers, probe)
     cut(network.module, {group: torch.arange(16)})
-    network.module = without_row(network.module, layers, probe, top=True)
+    network.module = trimmed(
+        network.module, layers, probe.example, trim_steps(network.module, layers, probe.example)[2]
+    )
     assert len(export(network).content) < 0.5 * len(model.content)
     with pytest.raises(FacekitError, match="differs from torch"):
         check_against_torch(model, network)

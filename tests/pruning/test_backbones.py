@@ -15,7 +15,7 @@ from facekit.network import Network
 from facekit.pruning.budget import Budget
 from facekit.pruning.criteria.magnitude import Magnitude
 from facekit.pruning.graph.layers import trace_layers
-from facekit.pruning.graph.trimming import without_row
+from facekit.pruning.graph.trimming import trim_steps, trimmed
 from facekit.pruning.pruner import Pruner
 from facekit.pruning.repair.recovery import Recovery
 from facekit.runtime.onnx_shapes import count_macs
@@ -28,6 +28,12 @@ BACKBONES = {
     "efficientnet": [*TIMM, "backbone.name=test_efficientnet"],
     "vit": [*TIMM, "backbone.name=test_vit"],
 }
+
+
+def without_top(module, probe):
+    layers = trace_layers(module, probe.example)
+    steps = trim_steps(module, layers, probe.example)
+    return trimmed(module, layers, probe.example, steps[0]) if steps else None
 
 
 def macs(model, probe):
@@ -66,9 +72,9 @@ def test_any_share_runs_or_is_named(network, probe_for, device, removed):
 def test_the_round_trip(network, probe_for, device, tmp_path):
     probe = probe_for(network.module, 64, batches=1, size=8)
     module = pruned(network, probe, device, 0.85).model
-    trimmed = without_row(module, trace_layers(module, probe.example), probe, top=True)
-    assert (trimmed is None) == (network.card.name in ("vit", "resnet18", "efficientnet"))
-    child = network.child(trimmed or module, "child")
+    smaller = without_top(module, probe)
+    assert (smaller is None) == (network.card.name in ("vit", "resnet18", "efficientnet"))
+    child = network.child(smaller or module, "child")
     child.save(tmp_path / "child.ckpt")
     loaded = Network.load(tmp_path / "child.ckpt")
     assert loaded.module(probe.example).allclose(child.module(probe.example), atol=1e-5)
@@ -88,7 +94,7 @@ def test_a_cut_import_loads_in_a_new_process_and_trains(recogniser, probe_for, d
     parent = Network.load(recogniser)
     probe = probe_for(parent.module, 112, batches=1, size=4)
     module = pruned(parent, probe, device, 0.5).model
-    child = parent.child(without_row(module, trace_layers(module, probe.example), probe, top=True), "child")
+    child = parent.child(without_top(module, probe), "child")
     child.save(tmp_path / "child.ckpt")
     torch.save((probe.example, child.module(probe.example)), tmp_path / "expected.pt")
     program = """

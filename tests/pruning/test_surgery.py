@@ -1,14 +1,16 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
+from facekit.models.window import Margins
 from facekit.pruning.allocation.damage import damage_curves, measured_damage
 from facekit.pruning.graph.groups import find_groups
 from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.graph.surgery import cut, silence
-from facekit.pruning.graph.trimming import without_row
+from facekit.pruning.graph.trimming import trim_steps, trimmed
 from facekit.pruning.repair.patches import by_group, input_rows, output_rows, weight_matrix
 from facekit.pruning.repair.refit import refit
 
@@ -105,11 +107,19 @@ def test_damage_curves_predict_the_damage_after_refit(subject):
     assert curve[32] == 0 and 0.5 < curve[12] / measured_damage(child, subject.model, subject.probe) < 2
 
 
-@pytest.mark.parametrize("top", [True, False])
-def test_a_trimmed_model_ignores_those_rows(subject, top):
-    trimmed = without_row(subject.model, subject.layers, subject.probe, top)
+@pytest.mark.parametrize(
+    ("margins", "ignored"),
+    [
+        (Margins(top=4), np.s_[..., :4, :]),
+        (Margins(bottom=4), np.s_[..., 12:, :]),
+        (Margins(left=4), np.s_[..., :4]),
+        (Margins(right=4), np.s_[..., 12:]),
+    ],
+)
+def test_a_trimmed_model_ignores_that_margin(subject, margins, ignored):
     images = subject.probe.example
-    changed = images.clone()
-    changed[:, :, slice(4) if top else slice(12, None)] = 9
-    assert trimmed(changed).equal(trimmed(images)) and not subject.model(changed).equal(subject.model(images))
-    assert sum(x.macs for x in trace_layers(trimmed, images)) == 0.75 * sum(x.macs for x in subject.layers)
+    assert trim_steps(subject.model, subject.layers, images) == [(4, 0, 0, 0), (0, 2, 0, 0), (0, 0, 4, 0), (0, 0, 0, 2)]
+    smaller, changed = trimmed(subject.model, subject.layers, images, margins), images.clone()
+    changed[ignored] = 9
+    assert smaller(changed).equal(smaller(images)) and not subject.model(changed).equal(subject.model(images))
+    assert sum(x.macs for x in trace_layers(smaller, images)) == 0.75 * sum(x.macs for x in subject.layers)

@@ -8,6 +8,7 @@ import cv2
 import numpy as np
 
 from facekit.core.errors import check_choice
+from facekit.data.turning import Turn
 
 
 def _low_resolution(least: float, most: float, p: float) -> A.BasicTransform:
@@ -36,6 +37,8 @@ def _standard() -> list[A.BasicTransform]:
 def _recovery() -> list[A.BasicTransform]:
     """The parent labels whatever it is shown, so these may go where no photo went: turned heads above all."""
     return [
+        A.HorizontalFlip(),
+        Turn((15, 72), p=0.3),
         A.HorizontalFlip(),
         A.Affine(
             scale={"x": (0.88, 1.12), "y": (0.94, 1.06)},

@@ -9,7 +9,7 @@ import torch
 
 from facekit.evaluation.comparison import Comparison
 from facekit.evaluation.terms import at_rate
-from facekit.models.row_window import skipped_rows
+from facekit.models.window import margins_of
 from facekit.network import Network
 from facekit.pruning.budget import Budget
 from facekit.pruning.graph.layers import trace_layers, weighted
@@ -28,9 +28,8 @@ def describe_cut(comparison: Comparison, parent: Network, child: Network, obstac
     for facts, network in zip(comparison.facts, (parent, child), strict=True):
         weights = [weighted(network.module, layer.name).weight for layer in layers]
         facts["zero_weights"] = sum(int((weight == 0).sum()) for weight in weights) / sum(map(torch.numel, weights))
-    top, bottom = skipped_rows(weighted(child.module, layers[0].name))
-    if top or bottom:
-        comparison.notes.append(f"It takes the same crops, and skips {top} rows at the top and {bottom} at the bottom.")
+    if any(margins := margins_of(weighted(child.module, layers[0].name))):
+        comparison.notes.append(f"It takes the same crops, and skips {margins}.")
     for operator in dict.fromkeys(obstacles.values()):
         held = [name for name in obstacles if obstacles[name] == operator]
         comparison.notes.append(

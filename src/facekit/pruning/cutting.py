@@ -12,6 +12,7 @@ from facekit.pruning.criteria.base import Criterion, Scores, best
 from facekit.pruning.graph.layers import weighted
 from facekit.pruning.graph.surgery import ChannelGroup, Kept, cut, silence
 from facekit.pruning.probe import Probe
+from facekit.pruning.repair.merging import merge_into_kept
 from facekit.pruning.repair.refit import refit
 from facekit.pruning.repair.statistics import reestimate_batch_norm
 from facekit.pruning.subject import Subject
@@ -48,6 +49,8 @@ def cut_copy(criterion: Criterion, subject: Subject, kept: Kept, refitting: bool
     child = copy.deepcopy(subject.model)
     for name, mask in criterion.weight_masks(subject).items():
         weighted(child, name).weight *= mask.to(subject.probe.example.device)
+    if refitting:
+        merge_into_kept(child, kept, subject.moments)
     staying = cut(child, kept)
     if refitting:
         refit(child, subject.model, subject.layers, staying, subject.probe)

@@ -24,7 +24,7 @@ def embedding_probe(parent: nn.Module, batches: Sequence[Batch], stream: Callabl
 
     def agreement(model: nn.Module) -> float:
         # Between unit vectors, the squared distance is 2 - 2 cos.
-        return 1 - measured_damage(model, parent, probe, len(batches)) / 2
+        return 1 - measured_damage(model, parent, probe) / 2
 
     probe = Probe(batches, instance_loss, agreement, stream)
     return probe

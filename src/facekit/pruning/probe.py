@@ -9,6 +9,12 @@ from torch.nn import functional
 
 # Model inputs, and whatever the task's loss needs beside them.
 Batch = tuple[Tensor, Any]
+# A CPU is fastest on so few pictures at once, whose feature maps stay in its cache.
+PIECE = 8
+
+
+def pieces(images: Tensor) -> tuple[Tensor, ...]:
+    return images.tensor_split(-(-len(images) // PIECE)) if images.is_cpu else (images,)
 
 
 def unit_embedding(output: Tensor) -> Tensor:
@@ -46,6 +52,11 @@ class Probe:
     @property
     def example(self) -> Tensor:
         return self.batches[0][0][:2]
+
+    @property
+    def pieces(self) -> list[Tensor]:
+        """The calibration inputs, as many at a time as suit the device."""
+        return [piece for images, _ in self.batches for piece in pieces(images)]
 
     def miss(self, found: Any, wanted: Any) -> Tensor:
         return self.signal(found, wanted) - self.signal(wanted, wanted)

@@ -21,7 +21,7 @@ from facekit.pruning.device import Device, Stopwatch
 from facekit.pruning.graph.groups import find_groups
 from facekit.pruning.graph.layers import LayerSelector, trace_layers
 from facekit.pruning.graph.surgery import Kept, cut
-from facekit.pruning.graph.trimming import without_row
+from facekit.pruning.graph.trimming import trim_steps, trimmed
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.probe import Probe
 from facekit.pruning.repair.recovery import Recovery
@@ -233,7 +233,7 @@ class _Run:
         ):
             return model
         subject = self.subject(model)
-        if without_row(model, subject.layers, self.probe, top=True) is None:
+        if not trim_steps(model, subject.layers, self.probe.example):
             return model
         _, path, curves = self._path(subject)
         assert curves is not None
@@ -242,7 +242,8 @@ class _Run:
         damages = [sum(float(curves[group][widths[group]]) for group in widths) for widths in reversed(path)]
         while True:
             layers = trace_layers(model, self.probe.example)
-            trials = [trial for top in (True, False) if (trial := without_row(model, layers, self.probe, top))]
+            steps = trim_steps(model, layers, self.probe.example)
+            trials = [trial for step in steps if (trial := trimmed(model, layers, self.probe.example, step))]
             if not trials:
                 return model
             damage, trial = min(((measured_damage(x, model, self.probe), x) for x in trials), key=lambda pair: pair[0])

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from facekit.models.onnx_graph.foreign import make_node
 from facekit.models.onnx_graph.module import OnnxGraph
-from facekit.models.row_window import ROWS_BUFFER
+from facekit.models.window import COLUMNS_BUFFER, ROWS_BUFFER, Margins, margins_of
 from facekit.runtime.rewrites.gelu import operator_to_gelu
 
 
@@ -46,10 +46,11 @@ def _layer_nodes(
 ) -> list[onnx.NodeProto]:
     name, op, attributes = node["layer"], node["op"], dict(node["attributes"])
     state = layer.state_dict()
-    state.pop("num_batches_tracked", None)
+    for key in ("num_batches_tracked", ROWS_BUFFER, COLUMNS_BUFFER):
+        state.pop(key, None)
     source, before = node["inputs"][0], []
-    if (rows := state.pop(ROWS_BUFFER, None)) is not None:
-        before = [_row_slice(source, f"{source}.rows", int(rows[0]), int(rows[1]), opset, weights)]
+    if any(margins := margins_of(layer)):
+        before = [_window(source, f"{source}.window", margins, opset, weights)]
         source = before[0].output[0]
     if isinstance(layer, nn.Conv2d):
         attributes |= {"group": layer.groups, "kernel_shape": layer.kernel_size}
@@ -69,8 +70,9 @@ def _layer_nodes(
     return [*before, helper.make_node(op, inputs, node["outputs"], name, **attributes)]
 
 
-def _row_slice(source: str, name: str, top: int, bottom: int, opset: int, weights: dict[str, Tensor]) -> onnx.NodeProto:
-    settings: dict[str, Any] = {"starts": [top], "ends": [-bottom or 2**31 - 1], "axes": [2]}
+def _window(source: str, name: str, margins: Margins, opset: int, weights: dict[str, Tensor]) -> onnx.NodeProto:
+    ends = [-x or 2**31 - 1 for x in (margins.bottom, margins.right)]
+    settings: dict[str, Any] = {"starts": [margins.top, margins.left], "ends": ends, "axes": [2, 3]}
     if opset < 10:
         return helper.make_node("Slice", [source], [name], **settings)
     weights |= {f"{name}.{key}": torch.tensor(value) for key, value in settings.items()}

@@ -11,17 +11,18 @@ uncorrelated, and z[t] is what channel t adds to those before it. Keeping k chan
 sets z[k:] to zero, so g'e is the sum over t >= k of z[t] (L'g)[t]. One running sum from the end gives it for every k.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from facekit.core.parallel import progress
 from facekit.models.fast_cpu import FastCpuBackward
 from facekit.pruning.graph.surgery import ChannelGroup, Member
-from facekit.pruning.probe import Batch, Probe, evaluating, layer_inputs, watching
+from facekit.pruning.probe import Probe, evaluating, layer_inputs, watching
 
-ROWS_A_BATCH = 4096
+ROWS_A_PICTURE = 64
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,12 @@ def _by_channel(values: Tensor, member: Member, convolution: bool) -> Tensor:
 
 
 def _observe(
-    model: nn.Module, groups: Sequence[ChannelGroup], probe: Probe, batches: Sequence[Batch]
+    model: nn.Module, groups: Sequence[ChannelGroup], probe: Probe, batches: Sequence[Tensor], label: str
 ) -> Iterator[dict[Member, tuple[Tensor, Tensor]]]:
     """For each batch, what every consumer read, and the gradient with respect to it."""
     members = [member for group in groups for member in group.consumers]
     generator = torch.Generator().manual_seed(0)
-    for images, _ in batches:
+    for images in progress(batches, label, len(batches)):
         with evaluating(model, gradients=False), torch.enable_grad(), FastCpuBackward():
             with layer_inputs(model, {member.layer for member in members}) as read:
                 output = model(images.detach().requires_grad_())
@@ -67,27 +68,31 @@ def _observe(
 
 def measure_moments(model: nn.Module, groups: Sequence[ChannelGroup], probe: Probe) -> dict[ChannelGroup, Moments]:
     sums: dict[Member, list[Tensor]] = {}
-    for seen in _observe(model, groups, probe, probe.batches):
+    for seen in _observe(model, groups, probe, probe.pieces, "Scoring channels"):
         for member, (values, gradients) in seen.items():
-            rows = torch.randperm(values[..., 0].numel())[:ROWS_A_BATCH]
-            x, g = values.flatten(0, 1)[rows], gradients.flatten(0, 1)[rows]
-            mean = x.mean(0)
-            centred, mean = x - mean, mean.double()
-            square = (centred.T @ centred).double() + len(x) * mean.outer(mean)
-            parts = [mean.new_tensor(len(x)), len(x) * mean, square, values.shape[1] * (g.T @ g).double()]
-            sums[member] = [a + b for a, b in zip(sums[member], parts, strict=True)] if member in sums else parts
+            rows = torch.randperm(values[..., 0].numel())[: ROWS_A_PICTURE * len(values)]
+            x, g = (both[rows // values.shape[1], rows % values.shape[1]] for both in (values, gradients))
+            if member not in sums:
+                # Sums about a rough mean lose few digits.
+                sums[member] = [x.mean(0), *(x.new_zeros(x.shape[1:] * rank) for rank in (0, 1, 2, 2))]
+            origin, count, total, square, sensitivity = sums[member]
+            x = x - origin
+            count += len(x)
+            total += x.sum(0)
+            square.addmm_(x.T, x)
+            sensitivity.addmm_(g.T, g, alpha=values.shape[1])
     return {group: _moments([sums[member] for member in group.consumers]) for group in groups}
 
 
 def _moments(sums: list[list[Tensor]]) -> Moments:
-    count, total, square, sensitivity = (torch.stack(parts).cpu() for parts in zip(*sums, strict=True))
+    origin, count, total, square, sensitivity = (torch.stack(parts).cpu().double() for parts in zip(*sums, strict=True))
     mean, count = total / count[:, None], count[:, None, None]
     covariance = square / count - mean[:, :, None] * mean[:, None, :]
     variance = covariance.diagonal(dim1=1, dim2=2).clamp(min=0)
     # With few rows for each channel, channels look more predictable than they are.
     shrinkage = 1e-4 + 0.1 * mean.shape[1] / count[:, 0]
     floor = 1e-8 * variance.mean(1, keepdim=True) + 1e-20
-    return Moments(mean, covariance + torch.diag_embed(shrinkage * variance + floor), sensitivity / count)
+    return Moments(origin + mean, covariance + torch.diag_embed(shrinkage * variance + floor), sensitivity / count)
 
 
 def damage_curves(
@@ -106,7 +111,8 @@ def damage_curves(
         ):
             bases[member] = [matrix.to(probe.example) for matrix in basis]
     errors: dict[ChannelGroup, list[Tensor]] = {group: [] for group in rankings}
-    for seen in _observe(model, list(rankings), probe, probe.batches[: max(1, len(probe.batches) // 2)]):
+    pieces = probe.pieces
+    for seen in _observe(model, list(rankings), probe, pieces[: max(1, len(pieces) // 2)], "Predicting damage"):
         for group in rankings:
             effects = []
             for member in group.consumers:
@@ -116,25 +122,43 @@ def damage_curves(
     return {group: torch.cat([torch.cat(parts).mean(0), torch.zeros(1)]) for group, parts in errors.items()}
 
 
-def position_weights(model: nn.Module, names: list[str], probe: Probe, images: Tensor) -> dict[str, Tensor]:
-    """For each convolution, how much every position of its output moves the model's, picture after picture."""
+def position_weights(
+    model: nn.Module, names: list[str], probe: Probe, batches: list[Tensor]
+) -> dict[str, list[Tensor]]:
+    """For each convolution and batch, how much every position of its output moves the model's. They add up to 1."""
     outputs: dict[str, Tensor] = {}
     parts: dict[str, list[Tensor]] = {name: [] for name in names if isinstance(model.get_submodule(name), nn.Conv2d)}
-    for batch in images.split(len(probe.batches[0][0])):
+    for batch in progress(batches, "Weighing positions", len(batches)):
         with evaluating(model, gradients=False), torch.enable_grad():
             with watching(model, list(parts), lambda name, _, output: outputs.__setitem__(name, output)):
                 output = model(batch.detach().requires_grad_())
             signal = probe.signal(output, output)
         gradients = torch.autograd.grad(signal, list(outputs.values()), torch.randn_like(signal))
         for name, gradient in zip(outputs, gradients, strict=True):
-            parts[name].append(gradient.norm(dim=1).flatten().cpu())
-    weights = {name: torch.cat(values) for name, values in parts.items()}
-    return {name: x + 0.1 * x.mean() + 1e-30 for name, x in weights.items()}
+            parts[name].append(gradient.square().sum(1).sqrt().flatten().cpu())
+
+    def shares(by_batch: list[Tensor]) -> list[Tensor]:
+        weights = torch.cat(by_batch)
+        weights += 0.1 * weights.mean() + 1e-30
+        return list((weights / weights.sum()).split([len(x) for x in by_batch]))
+
+    return {name: shares(by_batch) for name, by_batch in parts.items()}
 
 
 @torch.no_grad()
-def measured_damage(model: nn.Module, parent: nn.Module, probe: Probe, batches: int = 4) -> float:
-    """The mean squared distance between two models' outputs, in the unit of the curves."""
-    with evaluating(model), evaluating(parent):
-        misses = [probe.miss(model(images), parent(images)) for images, _ in probe.batches[:batches]]
-    return float(torch.cat(misses).square().sum(1).mean())
+def damage_meter(parent: nn.Module, probe: Probe, batches: Sequence[Tensor]) -> Callable[[nn.Module], float]:
+    """Gives the mean squared distance between a model's outputs and the parent's, in the unit of the curves."""
+    with evaluating(parent):
+        wanted = [parent(images) for images in batches]
+
+    @torch.no_grad()
+    def damage(model: nn.Module) -> float:
+        with evaluating(model):
+            misses = [probe.miss(model(images), x) for images, x in zip(batches, wanted, strict=True)]
+        return float(torch.cat(misses).square().sum(1).mean())
+
+    return damage
+
+
+def measured_damage(model: nn.Module, parent: nn.Module, probe: Probe) -> float:
+    return damage_meter(parent, probe, probe.pieces)(model)

@@ -33,19 +33,27 @@ def elimination_order(covariance: Tensor, sensitivity: Tensor) -> Tensor:
       h = M[:, j] - s M[j, j] / 2.
     - The precision of the channels that stay is the Schur complement P - s P[j, :].
 
-    Both updates have rank two at most, so a step costs width² and not the width³ of a new inverse.
+    Both updates have rank two at most, and a step needs only the diagonals and one column. So the updates are kept as
+    factors, and applied to that column alone.
     """
-    precision, sensitivity = torch.linalg.inv(covariance), sensitivity.clone()
+    precision = torch.linalg.inv(covariance)
     width = covariance.shape[1]
     steps, gone = torch.zeros(width), torch.zeros(width, dtype=torch.bool)
+    own_precision, own_sensitivity = (x.diagonal(dim1=1, dim2=2).clone() for x in (precision, sensitivity))
+    # For each step so far, s, h and P[j, j].
+    shares, heirs, pivots = torch.zeros_like(precision), torch.zeros_like(precision), torch.zeros_like(own_precision)
     for step in range(width):
-        cost = (sensitivity.diagonal(dim1=1, dim2=2) / precision.diagonal(dim1=1, dim2=2)).sum(0)
+        cost = (own_sensitivity / own_precision).sum(0)
         # From the end, so that ties keep the lower index.
         j = width - 1 - int(cost.masked_fill(gone, torch.inf).flip(0).argmin())
         steps[j], gone[j] = step, True
-        column = precision[:, :, j, None].clone()
-        share = column / column[:, j, None]
-        inherited = sensitivity[:, :, j, None] - share * sensitivity[:, j, j, None, None] / 2
-        sensitivity.baddbmm_(torch.cat([share, inherited], 2), torch.cat([inherited, share], 2).mT, alpha=-1)
-        precision.baddbmm_(share, column.mT, alpha=-1)
+        s, h = shares[:, :step], heirs[:, :step]
+        through_shares = torch.stack([s[:, :, j] * pivots[:, :step], h[:, :, j]], 1) @ s
+        column = precision[:, j] - through_shares[:, 0]
+        felt = sensitivity[:, j] - through_shares[:, 1] - (s[:, None, :, j] @ h)[:, 0]
+        pivots[:, step] = column[:, j]
+        share = shares[:, step] = column / column[:, j, None]
+        heir = heirs[:, step] = felt - share * felt[:, j, None] / 2
+        own_precision -= share * column
+        own_sensitivity -= 2 * share * heir
     return steps

@@ -31,6 +31,11 @@ def is_depthwise(module: nn.Module) -> bool:
     return isinstance(module, nn.Conv2d) and 1 < module.groups == module.in_channels == module.out_channels
 
 
+def is_masked(layer: Weighted) -> bool:
+    """Whether so many of its weights are zero that a mask must have set them."""
+    return bool((layer.weight == 0).float().mean() > 0.05)
+
+
 def weighted(model: nn.Module, name: str) -> Weighted:
     module = model.get_submodule(name)
     assert isinstance(module, Weighted)

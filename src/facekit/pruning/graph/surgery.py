@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from facekit.models.onnx_graph.module import WIRING_BUFFER, OnnxGraph
-from facekit.models.row_window import ROWS_BUFFER, skip_rows
 from facekit.models.skipped import LEFT_BUFFER, Skipped
+from facekit.models.window import Margins, set_margins
 from facekit.pruning.graph.layers import is_depthwise, weighted
 
 _BY_CHANNEL = ("weight", "bias", "running_mean", "running_var")
@@ -91,8 +91,8 @@ def match_shapes(model: nn.Module, state: Mapping[str, Tensor]) -> None:
         elif prefix + LEFT_BUFFER in state:
             model.set_submodule(name, Skipped(state[prefix + LEFT_BUFFER].clone()))
     for name, module in model.named_modules():
-        if (rows := state.get(f"{name}.{ROWS_BUFFER}")) is not None:
-            skip_rows(module, *rows.tolist())
+        if any(margins := Margins.saved_in(state, f"{name}.")):
+            set_margins(module, margins)
         changed = {}
         for key, current in (*module._parameters.items(), *module._buffers.items()):
             saved = state.get(f"{name}.{key}" if name else key)

@@ -1,46 +1,82 @@
-"""Removing rows of the picture. Aligned crops all have hair in the same place, and every layer pays for it."""
+"""Removing margins of the picture. Aligned crops all have hair and background there, and every layer pays for it."""
 
+import contextlib
 import copy
 import math
 
 import torch
 from torch import Tensor, nn
 
-from facekit.models.row_window import skip_rows, skipped_rows
+from facekit.models.window import Margins, margins_of, set_margins
 from facekit.pruning.graph.layers import Layer, weighted
 from facekit.pruning.graph.surgery import replace_tensors
-from facekit.pruning.probe import Probe, evaluating, watching
+from facekit.pruning.probe import evaluating, watching
+
+Shapes = dict[str, tuple[torch.Size, torch.Size]]
+
+
+def trim_steps(model: nn.Module, layers: list[Layer], example: Tensor) -> list[Margins]:
+    """The least that can go from each side.
+
+    At the top and the left it is a whole stride of the network, so that every feature that stays is computed as
+    before. At the other sides the grid does not move, and half a stride can go.
+    """
+    shapes = _shapes(model, layers, example)
+    if not (last := _last_map(shapes, layers)) or not layers[0].convolution:
+        return []
+    stride = _stride(model, layers[0].name, last, shapes)
+    half = max(stride // 2, 1)
+    return [Margins(top=stride), Margins(bottom=half), Margins(left=stride), Margins(right=half)]
 
 
 @torch.no_grad()
-def without_row(model: nn.Module, layers: list[Layer], probe: Probe, top: bool) -> nn.Module | None:
-    """A copy that has one row fewer in its last feature map, or None if the model is tied to its size."""
-    shapes: dict[str, tuple[torch.Size, torch.Size]] = {}
+def trimmed(model: nn.Module, layers: list[Layer], example: Tensor, more: Margins) -> nn.Module | None:
+    """A copy that skips these margins too, or None if the model is tied to its size."""
+    shapes = _shapes(model, layers, example)
+    with evaluating(model):
+        expected = model(example)
+    # Only a model with one output for the whole picture can do without a part of it.
+    if not isinstance(expected, Tensor) or not layers[0].convolution or not (before := _last_map(shapes, layers)):
+        return None
+    result = copy.deepcopy(model).eval()
+    first = weighted(result, layers[0].name)
+    set_margins(first, margins_of(first).plus(more))
+    after = _shapes(result, layers, example).get(before, (None, None))[1]
+    if after is None or min(after[2:]) < 2:
+        return None
+    stride, whole = _stride(model, layers[0].name, before, shapes), shapes[before][1][1:]
+    top, left = more.top // stride, more.left // stride
+    staying = ..., slice(top, top + after[2]), slice(left, left + after[3])
+    for layer in layers:
+        module, (read, written) = weighted(result, layer.name), shapes[layer.name]
+        if layer.convolution and module.weight.shape[2:] == read[2:] == whole[1:] and written[2] == 1:
+            replace_tensors(module, {"weight": module.weight[staying].clone()})
+        elif read[1:] == (whole.numel(),):
+            replace_tensors(module, {"weight": module.weight.reshape(-1, *whole)[staying].flatten(1).clone()})
+    try:
+        return result if result(example).shape == expected.shape else None
+    except (RuntimeError, AssertionError):
+        return None
+
+
+@torch.no_grad()
+def _shapes(model: nn.Module, layers: list[Layer], example: Tensor) -> Shapes:
+    """What each layer reads and writes, as far as the model runs."""
+    shapes: Shapes = {}
 
     def note(name: str, x: Tensor, output: Tensor) -> None:
         shapes[name] = x.shape, output.shape
 
-    with evaluating(model), watching(model, [layer.name for layer in layers], note):
-        expected = model(probe.example)
-    maps = [shapes[layer.name][1] for layer in layers if layer.convolution and shapes[layer.name][1][2] > 1]
-    # Only a model with one output for the whole picture can do without a part of it.
-    if not isinstance(expected, Tensor) or not layers[0].convolution or not maps or maps[-1][2] < 3:
-        return None
-    channels, rows, columns = maps[-1][1:]
-    # A whole stride of the network goes, so every feature that stays is computed as before.
-    above, below = skipped_rows(weighted(model, layers[0].name))
-    stride = 2 ** round(math.log2((shapes[layers[0].name][0][2] - above - below) / rows))
-    staying = slice(1, None) if top else slice(-1)
-    trimmed = copy.deepcopy(model).eval()
-    skip_rows(weighted(trimmed, layers[0].name), above + stride * top, below + stride * (not top))
-    for layer in layers:
-        module, (read, written) = weighted(trimmed, layer.name), shapes[layer.name]
-        if layer.convolution and module.weight.shape[2] == read[2] == rows and written[2] == 1:
-            replace_tensors(module, {"weight": module.weight[:, :, staying].clone()})
-        elif read[1:] == (channels * rows * columns,):
-            weight = module.weight.reshape(-1, channels, rows, columns)
-            replace_tensors(module, {"weight": weight[:, :, staying].flatten(1).clone()})
-    try:
-        return trimmed if trimmed(probe.example).shape == expected.shape else None
-    except (RuntimeError, AssertionError):
-        return None
+    names = [layer.name for layer in layers]
+    with evaluating(model), watching(model, names, note), contextlib.suppress(RuntimeError, AssertionError):
+        model(example)
+    return shapes
+
+
+def _last_map(shapes: Shapes, layers: list[Layer]) -> str | None:
+    return next((x.name for x in reversed(layers) if x.convolution and shapes[x.name][1][2] > 1), None)
+
+
+def _stride(model: nn.Module, first: str, last: str, shapes: Shapes) -> int:
+    margins = margins_of(weighted(model, first))
+    return 2 ** round(math.log2((shapes[first][0][2] - margins.top - margins.bottom) / shapes[last][1][2]))

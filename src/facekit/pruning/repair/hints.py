@@ -1,10 +1,12 @@
 """Inner features for distillation: the ends of the last stages, where maps are small and cheap to compare."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from facekit.models.row_window import skipped_rows
+from facekit.models.window import margins_of
 from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.probe import Probe, layer_inputs
 
@@ -23,9 +25,9 @@ class Hints:
             parent(probe.example)
         last_at_height = {read[name].shape[2]: name for name in mixing if read[name].shape[2] > 1}
         self.names = {last_at_height[height] for height in sorted(last_at_height)[:STAGES]}
-        child_rows, parent_rows = (skipped_rows(model.get_submodule(layers[0].name)) for model in (child, parent))
-        top, bottom = (ours - theirs for ours, theirs in zip(child_rows, parent_rows, strict=True))
-        self._share_from_top = top / max(top + bottom, 1)
+        ours, theirs = (margins_of(model.get_submodule(layers[0].name)) for model in (child, parent))
+        self._corner = ours.top - theirs.top, ours.left - theirs.left
+        self._height = probe.example.shape[-2] - theirs.top - theirs.bottom if any(ours) else 1
         images = torch.cat([images for images, _ in probe.batches[:FITTING_BATCHES]])
         with layer_inputs(child, self.names) as found, layer_inputs(parent, self.names) as wanted:
             child(images), parent(images)
@@ -44,8 +46,9 @@ class Hints:
 
     def _rows(self, found: Tensor, wanted: Tensor) -> tuple[Tensor, Tensor]:
         """[position, channel] for the part of the picture that both models see."""
-        start = round((wanted.shape[2] - found.shape[2]) * self._share_from_top)
-        wanted = wanted[:, :, start : start + found.shape[2]]
+        stride = 2 ** round(math.log2(self._height / wanted.shape[2]))
+        top, left = (int(pixels / stride) for pixels in self._corner)
+        wanted = wanted[:, :, top : top + found.shape[2], left : left + found.shape[3]]
         return found.movedim(1, -1).flatten(0, 2), wanted.movedim(1, -1).flatten(0, 2)
 
     def loss(self, found: dict[str, Tensor], wanted: dict[str, Tensor]) -> Tensor | float:

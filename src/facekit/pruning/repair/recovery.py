@@ -66,7 +66,7 @@ class Recovery:
         if not (self.minutes if self.steps is None else self.steps):
             mask(child)
             return
-        check = replace(probe, batches=[(images, None) for images in itertools.islice(probe.stream(), 4)])
+        check = replace(probe, batches=[(images, None) for images in itertools.islice(probe.stream(), 2)])
         untrained, rounds = mask(copy.deepcopy(child)), 1
         with evaluating(child, gradients=True), evaluating(parent), torch.enable_grad():
             for done in self._train(child, parent, probe):

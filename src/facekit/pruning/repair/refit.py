@@ -1,86 +1,110 @@
 """Least squares: make each layer of a cut model reproduce its parent's output from the channels left."""
 
-import copy
-from collections import Counter
+from collections import Counter, defaultdict
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from facekit.core.parallel import progress
 from facekit.pruning.allocation.damage import position_weights
-from facekit.pruning.graph.layers import Layer, Weighted, weighted
+from facekit.pruning.graph.layers import Layer, Weighted, is_masked, weighted
 from facekit.pruning.probe import Probe, evaluating, watching
+from facekit.pruning.repair.lockstep import layer_by_layer
 from facekit.pruning.repair.patches import by_group, input_rows, output_rows, weight_matrix
 
-# The child sees all calibration images at once, so that one pass refits every layer in turn.
-MAX_ACTIVATIONS = 200_000_000
-ROWS_AN_INPUT, ENOUGH_ROWS_AN_INPUT = 64, 16
+# One layer's input is held for all the pictures at once, so large feature maps limit their number.
+MAX_ACTIVATIONS = 210_000_000
+ROWS_AN_INPUT, ENOUGH_ROWS_AN_INPUT = 32, 8
 SPARE_ONE_IN, MAX_STEPS = 8, 30
-MIN_ROWS, MAX_ROWS = 4096, 32768
+MIN_ROWS, MAX_ROWS = 4096, 16384
 LEAST_SCALE = 0.3
-# A layer with fewer zeros than this share was not masked.
-SPARSE = 0.05
+
+
+@dataclass(frozen=True)
+class _Target:
+    """Some rows of a parent layer's output for one batch."""
+
+    shape: torch.Size
+    rows: Tensor
+    values: Tensor
+    # Those of the pictures that only judge a fit. Whole pictures are spared, since the rows of one are much alike.
+    spare: Tensor
 
 
 @torch.no_grad()
 def refit(child: nn.Module, parent: nn.Module, layers: list[Layer], staying: dict[str, Tensor], probe: Probe) -> None:
     """`layers` are the parent's, and `staying` is what `cut` returned."""
-    count = max(2, MAX_ACTIVATIONS // max(layer.activations for layer in layers))
-    images = torch.cat([images for images, _ in probe.batches])[:count]
+    batches = probe.pieces
+    batches = batches[: max(1, MAX_ACTIVATIONS // max(layer.activations for layer in layers) // len(batches[0]))]
+    names = _to_refit(child, layers, staying, probe)
+    targets = _targets(parent, names, staying, probe, batches)
+    with evaluating(child):
+        arrivals = zip(names, layer_by_layer(child, names, batches), strict=True)
+        for name, read in progress(arrivals, "Refitting", len(names)):
+            _fit(weighted(child, name), read, targets.pop(name))
+
+
+def _to_refit(child: nn.Module, layers: list[Layer], staying: dict[str, Tensor], probe: Probe) -> list[str]:
     # A depthwise filter sees its own channel only, so it has nothing to gain from the others.
+    present = dict(child.named_modules())
     names = [layer.name for layer in layers if not layer.depthwise]
-    names = names[min((names.index(name) for name in staying if name in names), default=len(names)) + 1 :]
-    # One set of weights cannot be fitted to two places.
     runs: Counter[str] = Counter()
-    with evaluating(parent), watching(parent, names, lambda name, *_: runs.update([name])):
-        parent(probe.example)
-    names = [name for name in names if runs[name] == 1]
-    weights = position_weights(parent, names, probe, images) if probe.localised else {}
-    targets: dict[str, tuple[Tensor, Tensor]] = {}
+    with evaluating(child), watching(child, [x for x in names if x in present], lambda name, *_: runs.update([name])):
+        child(probe.example)
+    changed = min((index for index, name in enumerate(names) if name in staying or not runs[name]), default=len(names))
+    # One set of weights cannot be fitted to two places.
+    return [name for name in names[changed + 1 :] if runs[name] == 1]
+
+
+def _targets(
+    parent: nn.Module, names: list[str], staying: dict[str, Tensor], probe: Probe, batches: list[Tensor]
+) -> dict[str, list[_Target]]:
+    weights = position_weights(parent, names, probe, batches) if probe.localised else {}
+    targets: dict[str, list[_Target]] = defaultdict(list)
 
     def record(name: str, _: Tensor, output: Tensor) -> None:
-        layer = weighted(parent, name)
+        layer, number = weighted(parent, name), len(targets[name])
         wanted = output_rows(layer, output)
         enough = min(max(ROWS_AN_INPUT * layer.weight[0].numel(), MIN_ROWS), MAX_ROWS)
         if name in weights:
             # Drawing rows by weight is weighted least squares, with no work spent on rows that do not matter.
-            bounds = weights[name].double().cumsum(0)
-            rows = torch.searchsorted(bounds, torch.rand(enough) * bounds[-1])
+            bounds = weights[name][number].double().cumsum(0)
+            rows = torch.searchsorted(bounds, torch.rand(1 + int(2 * enough * bounds[-1])) * bounds[-1])
         else:
-            rows = torch.randperm(len(wanted))[:enough]
-        targets[name] = rows, wanted[rows][:, staying.get(name, slice(None))]
-
-    def solve(name: str, x: Tensor, output: Tensor) -> Tensor:
-        layer, (rows, wanted) = weighted(child, name), targets[name]
-        found = output_rows(layer, output)
-        # Whole images are spared, since the rows of one image are much alike.
-        spare = (rows * len(images) // len(found) % SPARE_ONE_IN == 0).to(x.device)
-        misses, weight, bias = wanted - found[rows], layer.weight.clone(), copy.deepcopy(layer.bias)
-        _correct(layer, input_rows(layer, x, rows, output.shape), by_group(layer, misses), spare)
-        refitted = layer.forward(x)
-        if (wanted - output_rows(layer, refitted)[rows]).norm() <= misses.norm():
-            return refitted
-        # Some layers are not linear in their weights: they standardise them first.
-        layer.weight.copy_(weight)
-        layer.bias = bias
-        return output
+            rows = torch.randperm(len(wanted))[: -(-enough // len(batches))]
+        spare = (rows * len(batches[number]) // len(wanted) + number * len(batches[0])) % SPARE_ONE_IN == 0
+        targets[name].append(_Target(output.shape, rows, wanted[rows][:, staying.get(name, slice(None))], spare))
 
     with evaluating(parent), watching(parent, names, record):
-        parent(images)
-    with evaluating(child), watching(child, names, solve):
-        child(images)
+        for images in progress(batches, "Running the parent", len(batches)):
+            parent(images)
+    return targets
+
+
+def _fit(layer: Weighted, read: list[Tensor], targets: list[_Target]) -> None:
+    inputs = torch.cat([input_rows(layer, x, t.rows, t.shape) for x, t in zip(read, targets, strict=True)], 1)
+    found = inputs @ weight_matrix(layer, layer.weight).mT
+    found += 0 if layer.bias is None else by_group(layer, layer.bias[None])
+    true = by_group(layer, output_rows(layer, layer.forward(read[0]))[targets[0].rows])
+    # Some layers are not linear in their weights: they standardise them first.
+    if (found[:, : true.shape[1]] - true).norm() <= 0.01 * true.norm():
+        misses = by_group(layer, torch.cat([target.values for target in targets])) - found
+        _correct(layer, inputs, misses, torch.cat([target.spare for target in targets]).to(inputs.device))
 
 
 def _correct(layer: Weighted, inputs: Tensor, misses: Tensor, spare: Tensor) -> None:
     """Regress what the layer misses on its inputs. The `spare` rows only judge when to stop."""
     input_mean, miss_mean = inputs.mean(1, keepdim=True), misses.mean(1, keepdim=True)
-    inputs, misses = inputs - input_mean, misses - miss_mean
-    scale = inputs.norm(dim=1, keepdim=True)
+    inputs -= input_mean
+    misses -= miss_mean
+    scale = inputs.square().sum(1, keepdim=True).sqrt()
     # Scaled up like the others, an input that is almost always zero would get weights in the thousands.
     scale = scale.clamp(min=LEAST_SCALE * float(scale.mean()) + 1e-12)
-    inputs = inputs / scale
+    inputs /= scale
     rows, width = inputs.shape[1:]
     free = weight_matrix(layer, layer.weight).mT != 0
-    if 1 - free.float().mean() > SPARSE:
+    if is_masked(layer):
         change = _solve_stepwise(inputs, misses, spare, free)
     elif rows < ENOUGH_ROWS_AN_INPUT * width:
         change = _solve_stepwise(inputs, misses, spare, torch.ones_like(free))
