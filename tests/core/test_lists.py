@@ -30,3 +30,19 @@ def test_the_users_own_list_is_not_replaced(tmp_path):
     (tmp_path / "mine.csv").write_text("photo,person\na.jpg,A\n")
     with pytest.raises(FacekitError, match="exists"):
         check_list_target(tmp_path / "mine.csv")
+
+
+@pytest.mark.parametrize("separator", ["\t", " ", ","])
+def test_mxnet_s_list(tmp_path, separator):
+    rows = [("7", "3.000000", "Ann Lee/1.jpg"), ("0", "3", "0.25", "b.jpg"), ("2", "10.000000", "c.jpg")]
+    (tmp_path / "train.lst").write_text("".join(separator.join(row) + "\n" for row in rows))
+    assert read_list(tmp_path / "train.lst", "") == (["Ann Lee/1.jpg", "b.jpg", "c.jpg"], ["3", "3", "10"])
+    for label in ("0.5", ""):
+        (tmp_path / "train.lst").write_text(f"0 1 a.jpg\n1 {label} b.jpg".replace(" ", separator))
+        with pytest.raises(FacekitError, match=r"line 2: .*whole number"):
+            read_list(tmp_path / "train.lst", "")
+
+
+def test_a_list_that_im2rec_wrote(shared):
+    photos, people = read_list(shared / "data/formats/im2rec_sample.lst", "")
+    assert photos[0] == "Mercedes/mercedes/1.jpg" and people == ["4"] * 12

@@ -99,3 +99,23 @@ def test_a_bin_that_names_code_does_not_run(tmp_path):
     with pytest.raises(FacekitError, match="names code"):
         read_bin(tmp_path / "set.bin")
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.mark.parametrize("name", ["CALFW", "CPLFW"])
+def test_two_lines_a_pair_make_balanced_folds(shared, tmp_path, name):
+    file = shared / f"data/formats/pairs_{name}.txt"
+    photos = [word for word in file.read_text().split() if word.endswith(".jpg")]
+    for photo in set(photos):
+        (tmp_path / photo).touch()
+    protocol = read_protocol(file, tmp_path)
+    assert protocol.same.tolist() == ([True] * 300 + [False] * 300) * 10
+    listed = np.reshape(photos, (2, 10, 300, 2)).transpose(1, 0, 2, 3).reshape(-1, 2)
+    assert [[os.path.basename(protocol.images[x]) for x in pair] for pair in protocol.pairs] == listed.tolist()
+    assert len(set(protocol.people)) == {"CALFW": 2996, "CPLFW": 2296}[name]
+
+
+@pytest.mark.parametrize(("marks", "cause"), [("1 1 0 1", "line 4: .*the same mark"), ("1 1 0", "no partner")])
+def test_a_lost_line_does_not_shift_the_pairs(root, marks, cause):
+    (root / "pairs.txt").write_text("".join(f"Bo/Bo_0001.jpg {mark}\n" for mark in marks.split()))
+    with pytest.raises(FacekitError, match=cause):
+        read_protocol(root / "pairs.txt", root)

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from facekit.core.errors import FacekitError
 from facekit.core.files import FileKind, PathLike, check_output, write_bytes
 from facekit.core.folders import IMAGE_SUFFIXES, has_suffix
+from facekit.core.tables import MXNET_LIST
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +22,12 @@ _UNLISTABLE = re.compile(r"[\n\r\v\f\x1c-\x1e\x85\u2028\u2029\ud800-\udfff]" + r
 
 
 def is_list(path: PathLike) -> bool:
-    return has_suffix(path, LIST_SUFFIXES) and not os.path.isdir(path)
+    return has_suffix(path, LIST_SUFFIXES | MXNET_LIST) and not os.path.isdir(path)
 
 
 def check_list_target(path: PathLike, *inputs: PathLike | None) -> None:
     check_output(path, LIST, *inputs)
-    if not is_list(path):
+    if not has_suffix(path, LIST_SUFFIXES):
         raise FacekitError(f"{path}: a list's name must end in .csv, .tsv or .txt")
 
 

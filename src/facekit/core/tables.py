@@ -12,7 +12,9 @@ from facekit.core.files import PathLike, read_bytes
 from facekit.core.folders import IMAGE_SUFFIXES, has_suffix
 
 MAX_TABLE_BYTES = 1 << 30
+MXNET_LIST = frozenset([".lst"])
 Row = tuple[int, list[str]]
+_PERSON_HEADINGS = ("person", "identity", "label", "name")
 _SEPARATORS = "\t;|,"
 SUFFIX_PATTERN = "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES))
 # With spaces between fields, a photo's name runs up to its suffix.
@@ -91,7 +93,14 @@ def locate(root: PathLike, photo: str) -> str:
 def read_list(path: PathLike, root: PathLike) -> tuple[list[str], list[str]]:
     """Photos and their people, from rows of `photo` and `person`. With no person, the photo's folder names one."""
     files, people, labels = [], [], None
-    for number, photos, others in photo_rows(path, read_rows(path), ("person", "identity", "label", "name")):
+    rows, mxnet = read_rows(path), False
+    if has_suffix(path, MXNET_LIST):
+        rows = [(number, _mxnet_fields(fields)) for number, fields in rows]
+        # A plain list may have that suffix too.
+        mxnet = any(len(others) > 1 for _, _, others in photo_rows(path, rows, _PERSON_HEADINGS))
+    for number, photos, others in photo_rows(path, rows, _PERSON_HEADINGS):
+        if mxnet:
+            others = [_mxnet_person(path, number, others)]
         labels = min(len(others), 1) if labels is None else labels
         if len(photos) != 1 or len(others) != labels:
             expected = "one photo and one person" if labels else "one photo"
@@ -99,3 +108,19 @@ def read_list(path: PathLike, root: PathLike) -> tuple[list[str], list[str]]:
         files.append(locate(root, photos[0]))
         people.append(unicodedata.normalize("NFC", others[0] if labels else Path(files[-1]).parent.name))
     return files, people
+
+
+def _mxnet_fields(fields: list[str]) -> list[str]:
+    """Where spaces have replaced the tabs, the index and labels would pass for the start of the photo's name."""
+    spaced = re.fullmatch(r"((?:[\d.e-]+ +){2,})(.+)", fields[0]) if len(fields) == 1 else None
+    return [*spaced[1].split(), spaced[2]] if spaced else fields
+
+
+def _mxnet_person(path: PathLike, line: int, numbers: list[str]) -> str:
+    """A row is an index, one label or more, and a photo. As in RecordIO, the first label is the person."""
+    whole = [re.fullmatch(r"(-?\d{1,18})(?:[.,]0*)?", number) for number in [*numbers, "", ""][:2]]
+    if not (whole[0] and whole[1]):
+        raise FacekitError(
+            f"{path}, line {line}: expected an index and a whole number for the person, found {numbers[:2]}"
+        )
+    return str(int(whole[1][1]))

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from facekit.evaluation.metrics import MIN_FALSE_ACCEPTS
+from facekit.evaluation.metrics import MIN_FALSE_ACCEPTS, Scores
 from facekit.evaluation.verification import Evaluation
 
 BLUE, ORANGE, GREY = "#2563eb", "#ea580c", "#cbd5e1"
@@ -42,15 +42,14 @@ def _png(axes: Axes) -> bytes:
     return content.getvalue()
 
 
-def roc(results: Sequence[Evaluation]) -> bytes:
+def roc(curves: Sequence[tuple[str, Scores]]) -> bytes:
     axes = _axes(7, 3.6)
-    for result in results:
-        scores = result.scores
+    for _, scores in curves:
         fars = np.geomspace(min(MIN_FALSE_ACCEPTS / len(scores.impostor), 0.1), 1, 120)
         axes.semilogx(fars, [100 * scores.tar_at(far) for far in fars])
     axes.set(xlabel="False-accept rate", ylabel="True-accept rate, %")
     axes.grid(alpha=0.3)
-    axes.legend([_text(result.name) for result in results], loc="lower right", frameon=False)
+    axes.legend([_text(name) for name, _ in curves], loc="lower right", frameon=False)
     return _png(axes)
 
 

@@ -21,6 +21,7 @@ FOLDS = 10
 PAIRS_FROM_A_FOLDER = 6000
 # All pairs of this many photos are half a gigabyte of scores.
 MAX_PHOTOS_FOR_ALL_PAIRS = 16_000
+_TRUTH_HEADINGS = ("same", "issame", "is_same", "same_person", "match", "label")
 _TRUTH = dict.fromkeys(("1", "1.0", "true", "yes", "y", "same"), True) | dict.fromkeys(
     ("0", "0.0", "-1", "false", "no", "n", "different"), False
 )
@@ -68,9 +69,11 @@ def read_protocol(pairs: PathLike | None, images: PathLike | None, grouped: bool
     root = Path(pairs).parent if images is None else Path(images)
     if not root.is_dir():
         raise FacekitError(f"{root}: no such folder")
-    if any(names_photos(fields) for _, fields in rows):
-        return _from_list(pairs, rows, root)
-    return _from_lfw(pairs, rows, root)
+    if not any(names_photos(fields) for _, fields in rows):
+        return _from_lfw(pairs, rows, root)
+    if all(len(photos) < 2 for _, photos, _ in photo_rows(pairs, rows, ())):
+        return _from_two_lines(pairs, rows, root)
+    return _from_list(pairs, rows, root)
 
 
 def _from_labelled(source: PathLike, grouped: bool) -> PairSet:
@@ -117,15 +120,45 @@ def _indexed(
 
 def _from_list(path: PathLike, rows: list[Row], root: Path) -> PairSet:
     files, same = [], []
-    for number, photos, others in photo_rows(path, rows, ("same", "issame", "is_same", "match", "label")):
+    for number, photos, others in photo_rows(path, rows, _TRUTH_HEADINGS):
         if len(photos) != 2 or len(others) != 1 or others[0].lower() not in _TRUTH:
             raise FacekitError(f"{path}, line {number}: expected two photos and 1 or 0, found {photos + others}")
-        for file in (locate(root, photo) for photo in photos):
-            if not os.path.isfile(file):
-                raise FacekitError(f"{path}, line {number}: {file} does not exist")
-            files.append(file)
+        files += [_existing(path, number, root, photo) for photo in photos]
         same.append(_TRUTH[others[0].lower()])
     return replace(_indexed(path, files, same), groups=read_groups(path, rows) or None)
+
+
+def _existing(path: PathLike, line: int, root: Path, photo: str) -> str:
+    if not os.path.isfile(file := locate(root, photo)):
+        raise FacekitError(f"{path}, line {line}: {file} does not exist")
+    return file
+
+
+def _from_two_lines(path: PathLike, rows: list[Row], root: Path) -> PairSet:
+    """CALFW and CPLFW: a line for each photo of a pair, with 0 for two people, and 1 or the pair's fold for one."""
+    truths = _TRUTH | {str(fold): True for fold in range(2, FOLDS + 1)}
+    files: list[str] = []
+    marks: list[str] = []
+    for number, photos, others in photo_rows(path, rows, _TRUTH_HEADINGS):
+        mark = " ".join(others).lower().removesuffix(".0")
+        if not photos or mark not in truths or (len(marks) % 2 and mark != marks[-1]):
+            raise FacekitError(
+                f"{path}, line {number}: expected two lines a pair, each with a photo and the same mark (0 for two "
+                f"people), found {photos + others}; a list of photos and their people goes in --images"
+            )
+        files.append(_existing(path, number, root, photos[0]))
+        marks.append(mark)
+    if len(files) % 2:
+        raise FacekitError(f"{path}: its last photo has no partner; is the file cut short?")
+    listed = _indexed(path, files, [truths[mark] for mark in marks[::2]])
+    # All pairs of one person come first in these files, and a fold is a tenth of each kind.
+    same, folds = listed.same, np.zeros(len(listed.same), int)
+    for kind in (same, ~same):
+        folds[kind] = FOLDS * np.arange(kind.sum()) // kind.sum()
+    order = np.argsort(folds, kind="stable")
+    people = [re.sub(r"_\d+$", "", Path(file).stem) for file in listed.images]
+    named = all((people[a] == people[b]) == truth for (a, b), truth in zip(listed.pairs, same, strict=True))
+    return replace(listed, pairs=listed.pairs[order], same=same[order], people=people if named else None)
 
 
 def _from_lfw(path: PathLike, rows: list[Row], root: Path) -> PairSet:

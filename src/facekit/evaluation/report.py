@@ -9,6 +9,7 @@ import jinja2
 from facekit.core.files import PathLike, write_bytes
 from facekit.core.image import LazyPhoto, encode_image, resize
 from facekit.evaluation import plots
+from facekit.evaluation.metrics import Scores
 from facekit.evaluation.table import Table
 from facekit.evaluation.terms import at_rate, terms_in
 from facekit.evaluation.verification import Evaluation
@@ -29,9 +30,10 @@ def write_report(
     verdict: str = "",
     hard_examples: Mapping[str, Sequence[bytes]] | None = None,
     trade_off: bytes | None = None,
+    curves: Sequence[tuple[str, Scores]] = (),
 ) -> None:
     """`thresholds` are the models' own. Without one, the pictures use the threshold that is best on these pairs."""
-    models = []
+    models, curves = [], curves or [(result.name, result.scores) for result in results]
     for index, result in enumerate(results):
         stored = thresholds[index] if thresholds else None
         threshold = stored or result.threshold
@@ -55,7 +57,7 @@ def write_report(
         pictures=[[(caption, _url(jpeg, "jpeg")) for caption, jpeg in row] for row in pictures],
         hard={heading: [_url(jpeg, "jpeg") for jpeg in row] for heading, row in (hard_examples or {}).items()},
         trade_off=trade_off and _url(trade_off),
-        roc=results and _url(plots.roc(results)),
+        roc=curves and _url(plots.roc(curves)),
         channels=widths and _url(plots.channels(widths)),
     )
     write_bytes(path, page.encode(errors="replace"), private=True)
