@@ -160,6 +160,10 @@ class TestChildren:
         for unseen in (few, from_people("few", few, [photo.split("/")[-2] for photo in few])):
             assert calibrate_child(parent, raw_child, unseen, Compute()).card.calibration is None
 
+    def test_an_unreadable_crop_is_named(self, parent, raw_child, people):
+        with pytest.raises(FacekitError, match=r"gone\.jpg"):
+            calibrate_child(parent, raw_child, ["gone.jpg", *(str(photos[0]) for photos in people)], Compute())
+
     def test_a_gallery_serves_parent_and_child_but_no_other_model(self, parent, raw_child, child, people, tmp_path):
         def named(model, photo):
             with Gallery(tmp_path / "g.db", Pipeline(model)) as gallery:

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from facekit import FacekitError, Gallery, Pipeline
+from facekit.gallery.index import GalleryIndex
 from facekit.runtime.model_file import ModelFile
 
 
@@ -167,3 +168,13 @@ def test_the_vectors_in_memory_follow_any_order_of_changes(pipeline, tmp_path):
                 assert [x.name for x in gallery.search(vectors)] == [
                     str(x) if x in enrolled else None for x in range(8)
                 ]
+
+
+def test_a_forced_enrolment_reads_no_vectors_and_still_refuses_another_model(
+    gallery, path, other_model, portrait, monkeypatch
+):
+    monkeypatch.delattr(GalleryIndex, "current")
+    gallery.enroll("Ann", portrait, force=True)
+    with Gallery(path, other_model) as other, pytest.raises(FacekitError, match="was enrolled with"):
+        other.enroll("Ann", portrait, force=True, replace=True)
+    assert gallery.people() == {"Ann": 1}

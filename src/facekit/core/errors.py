@@ -10,6 +10,10 @@ class TooLargeError(FacekitError):
     """A photo is past the limit of pixels."""
 
 
+class CalibrationError(FacekitError):
+    """The photos were read, but cannot support a threshold."""
+
+
 class GalleryError(FacekitError):
     """The fault lies with the gallery's file, not with a photo."""
 

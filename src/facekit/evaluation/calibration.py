@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from facekit.core.calibration import CROWD_WEIGHT, MAX_FAR, Calibration, Crowds
-from facekit.core.errors import FacekitError
+from facekit.core.errors import CalibrationError, FacekitError
 from facekit.evaluation.crowds import learn_crowds, ordinary_level
 from facekit.evaluation.impostors import Impostors, people_for, spread_over_people
 from facekit.evaluation.label_errors import LabelError, find_label_errors
@@ -34,7 +34,7 @@ def rate_for(people: int, far: float | None) -> float:
     if not 0 < far <= MAX_FAR:
         raise FacekitError(f"the false-accept rate is {far:g}; it must be above 0 and at most {MAX_FAR}")
     if people < people_for(far):
-        raise FacekitError(
+        raise CalibrationError(
             f"a false-accept rate of {far:g} needs {people_for(far):,} people, and there are {people:,}; one photo "
             f"of each is enough. Add people{' or ask for a higher rate' * (far < MAX_FAR)}"
         )
@@ -74,7 +74,9 @@ def calibrate_embeddings(
     errors = find_label_errors(impostors, rows)
     honest = impostors.without([(labels[x.photos[0]], labels[x.photos[1]]) for x in errors])
     if not len(honest.scores):
-        raise FacekitError("every photo has the same embedding: they are copies, or the model's input scaling is wrong")
+        raise CalibrationError(
+            "every photo has the same embedding: they are copies, or the model's input scaling is wrong"
+        )
     calibration = Calibration(
         far, _thresholds(honest, far), honest.people, honest.photo_pairs, honest.range_at(far), crowds
     )

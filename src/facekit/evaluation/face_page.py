@@ -4,14 +4,13 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import jinja2
-
 from facekit.core.alignment import align
 from facekit.core.errors import FacekitError
 from facekit.core.face import Face
-from facekit.core.files import PathLike, write_bytes
+from facekit.core.files import PathLike
 from facekit.core.image import LazyPhoto, encode_image, resize
 from facekit.core.parallel import ordered_map, progress, usable_cores
+from facekit.evaluation.pages import write_page
 
 SIDE = 80
 
@@ -44,11 +43,15 @@ def write_face_page(path: PathLike, title: str, summary: Sequence[str], sections
     for tile in (tile for section in sections for row in section.rows for tile in row.tiles):
         faces.setdefault(tile.path, set()).add(tile.face)
     drawn = progress(ordered_map(lambda x: _pictures(x, faces[x]), faces, usable_cores()), "Drawing", len(faces))
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("facekit.evaluation"), autoescape=True)
-    page = environment.get_template("faces.html").render(
-        title=title, summary=summary, sections=sections, pictures=dict(zip(faces, drawn, strict=True)), side=SIDE
+    write_page(
+        path,
+        "faces.html",
+        title=title,
+        summary=summary,
+        sections=sections,
+        pictures=dict(zip(faces, drawn, strict=True)),
+        side=SIDE,
     )
-    write_bytes(path, page.encode(errors="replace"), private=True)
 
 
 def _pictures(path: str, faces: set[Face | None]) -> dict[Face | None, str]:

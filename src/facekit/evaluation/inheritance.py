@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from facekit.core.calibration import MAX_FAR, Bridge, Calibration
-from facekit.core.errors import FacekitError
+from facekit.core.errors import CalibrationError
 from facekit.evaluation.calibration import MAX_PHOTOS, calibrate_embeddings
 from facekit.evaluation.impostors import people_for, spread_over_people
 from facekit.evaluation.photo_calibration import Sample, to_copy
@@ -27,12 +27,11 @@ def calibrate_child(parent: ModelFile, child: ModelFile, unseen: Unseen, compute
     inherited, images = parent.card.calibration, images_of(unseen)
     people = unseen.people if isinstance(unseen, PairSet) else None
     labels = np.unique(people, return_inverse=True)[1] if people else np.arange(len(images))
-    none = child.with_card(calibration=None, bridges=())
     if isinstance(unseen, PairSet) and not (people or inherited):
         listed = Evaluation(child.card.name, unseen, Embedder(child, compute).embed_all(images))
-        return none.with_card(calibration=listed.calibrate_if_possible())
+        return _unbridged(child, listed.calibrate_if_possible())
     if not (people or inherited) or labels.max(initial=0) + 1 < people_for(inherited.far if inherited else MAX_FAR):
-        return none
+        return _unbridged(child, None)
     chosen = spread_over_people(labels, MAX_PHOTOS)
     images, labels = [images[x] for x in chosen], labels[chosen]
     try:
@@ -41,9 +40,13 @@ def calibrate_child(parent: ModelFile, child: ModelFile, unseen: Unseen, compute
         if inherited and not people:
             return _from_parents_answers(parent, child, inherited, theirs, ours)
         return _with_thresholds(parent, child, theirs, ours, labels[ours.places], inherited.far if inherited else None)
-    except FacekitError:
+    except CalibrationError:
         # Too few people have a face that can be judged.
-        return none
+        return _unbridged(child, None)
+
+
+def _unbridged(child: ModelFile, calibration: Calibration | None) -> ModelFile:
+    return child.with_card(calibration=calibration, bridges=())
 
 
 def _sample(model: ModelFile, compute: Compute, images: list[Any], copied: list[int]) -> Sample:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from facekit.core.calibration import Calibration, Usual
-from facekit.core.errors import FacekitError, NoFaceError
+from facekit.core.errors import CalibrationError, FacekitError, NoFaceError
 from facekit.core.image import name_of
 from facekit.core.parallel import progress
 from facekit.evaluation.calibration import MAX_PHOTOS, calibrate_embeddings, rate_for
@@ -51,7 +51,7 @@ class Sample:
         results = crops.each(work, range(len(images)))
         found = {place: x for place, x in progress(results, "Embedding", len(images)) if x is not None}
         if not found:
-            raise FacekitError(f"{name_of(images[0])}: has no face that can be judged, and nor has any other photo")
+            raise CalibrationError(f"{name_of(images[0])}: has no face that can be judged, and nor has any other photo")
         rows, lengths = (np.stack([x[part][0] for x in found.values()]) for part in (0, 1))
         low, likeness = np.quantile(rows @ embedder.judge.direction, [0.16, 0.5]).tolist()
         copies = {index: x[1] for index, (x, _) in enumerate(found.values()) if len(x) > 1}

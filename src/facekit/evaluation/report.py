@@ -4,12 +4,11 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
-
-from facekit.core.files import PathLike, write_bytes
+from facekit.core.files import PathLike
 from facekit.core.image import LazyPhoto, encode_image, resize
 from facekit.evaluation import plots
 from facekit.evaluation.metrics import Scores
+from facekit.evaluation.pages import write_page
 from facekit.evaluation.table import Table
 from facekit.evaluation.terms import at_rate, terms_in
 from facekit.evaluation.verification import Evaluation
@@ -46,8 +45,9 @@ def write_report(
                 "examples": _examples(result, threshold),
             }
         )
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("facekit.evaluation"), autoescape=True)
-    page = environment.get_template("report.html").render(
+    write_page(
+        path,
+        "report.html",
         title=title,
         verdict=verdict or _verdict(results),
         terms=terms_in(table),
@@ -60,7 +60,6 @@ def write_report(
         roc=curves and _url(plots.roc(curves)),
         channels=widths and _url(plots.channels(widths)),
     )
-    write_bytes(path, page.encode(errors="replace"), private=True)
 
 
 def _verdict(results: Sequence[Evaluation]) -> str:

@@ -121,16 +121,12 @@ class Gallery:
 
     def match(self, faces: Sequence[Face], embeddings: np.ndarray) -> list[Match]:
         """The exact nearest enrolled face to each, if it is near enough. A face that cannot be judged gets no name."""
-        queries = self._checked(embeddings)
-        enrolled, calibrations = self._contents()
-        if not len(enrolled):
-            return [Match(None, None, None, face.quality, face.problem) for face in faces]
-        return self._rule(enrolled, calibrations).match(faces, queries, enrolled)
+        return self._match(faces, self._checked(embeddings))
 
     def search(self, embeddings: np.ndarray) -> list[Match]:
         """Like `match`, for vectors whose faces are not at hand. It cannot see blur or size, so prefer `match`."""
         queries = self._checked(embeddings)
-        return self.match(self.pipeline.embedder.judge.without_picture(queries), queries)
+        return self._match(self.pipeline.embedder.judge.without_picture(queries), queries)
 
     def match_scans(self, scans: Iterable[Scan]) -> Iterator[tuple[Scan, list[Match]]]:
         """Several photos are searched together, since a large gallery costs most to read. Frames never wait."""
@@ -194,10 +190,11 @@ class Gallery:
         guessed: Collection[str] = (),
     ) -> list[Enrolment]:
         rows, erased = [row for _, row in offered], 0
-        # Outside the write, which would keep other processes waiting while a large gallery is first read.
-        self._contents()
+        if checked := rows and not force:
+            # Outside the write, which would keep other processes waiting while a large gallery is first read.
+            self._contents()
         with self._store.transaction(write=True) as database:
-            errors = {} if force or not rows else self._objections(database, offered, replace, guessed)
+            errors = self._objections(database, offered, replace, guessed) if checked else {}
             if errors and all_or_none:
                 raise FacekitError(errors[min(errors)])
             accepted = [row for index, row in enumerate(rows) if index not in errors]
@@ -231,6 +228,12 @@ class Gallery:
             "ON CONFLICT (name, digest) DO UPDATE SET photo = coalesce(excluded.photo, photo)",
             rows,
         )
+
+    def _match(self, faces: Sequence[Face], queries: np.ndarray) -> list[Match]:
+        enrolled, calibrations = self._contents()
+        if not len(enrolled):
+            return [Match(None, None, None, face.quality, face.problem) for face in faces]
+        return self._rule(enrolled, calibrations).match(faces, queries, enrolled)
 
     def _match_together(self, scans: list[Scan]) -> Iterator[tuple[Scan, list[Match]]]:
         faces, vectors = [x for scan in scans for x in scan.faces], [scan.embeddings for scan in scans if scan.faces]
