@@ -1,7 +1,6 @@
 """evaluate and calibrate."""
 
 import logging
-import os
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from dataclasses import replace
 from pathlib import Path
@@ -27,6 +26,7 @@ from facekit.evaluation.protocols import read_protocol
 from facekit.evaluation.subjects import CropSource
 from facekit.evaluation.table import Table, short_rate
 from facekit.inference.pipeline import Pipeline
+from facekit.runtime.model_file import named_detector
 from facekit.runtime.naming import is_path
 
 log = logging.getLogger(__name__)
@@ -162,7 +162,7 @@ def calibrate(options: Namespace) -> None:
     if is_same_file(out, model.source):
         check_writable(out)
     else:
-        check_output(out, MODEL, options.detector or os.environ.get("FACEKIT_DETECTOR"))
+        check_output(out, MODEL, named_detector(options.detector))
     crops = CropSource(pipeline, options.aligned)
     photos, people, _ = read_labelled(options.images, _is_grouped(options, options.images, crops))
     crops.check(photos)

@@ -1,6 +1,5 @@
 """export. Only a checkpoint needs torch."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from facekit.cli.options import (
 from facekit.cli.shared import pipeline_of, show, written
 from facekit.core.errors import FacekitError, check_share
 from facekit.core.files import MODEL, check_output
-from facekit.runtime.model_file import ModelFile
+from facekit.runtime.model_file import ModelFile, named_detector
 from facekit.runtime.naming import is_path
 from facekit.runtime.targets import TARGETS
 
@@ -40,7 +39,7 @@ def export_options(parser: ArgumentParser) -> None:
 
 
 def export(options: Namespace) -> None:
-    detector = options.detector or os.environ.get("FACEKIT_DETECTOR")
+    detector = named_detector(options.detector)
     check_output(options.out, MODEL, options.source, detector if options.int8 else None)
     if options.int8 != bool(options.images):
         raise FacekitError("--int8 and --images DIR go together")

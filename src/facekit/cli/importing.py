@@ -1,6 +1,5 @@
 """import."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +10,7 @@ from facekit.core.errors import FacekitError
 from facekit.core.files import MODEL, check_output
 from facekit.inference.detectors.families import FAMILIES
 from facekit.inference.pipeline import Pipeline
+from facekit.runtime.model_file import named_detector
 
 
 def import_options(parser: ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def import_command(options: Namespace) -> None:
     from facekit.jobs.importing import Faces, Stated, import_file
     from facekit.runtime.conventions import Convention
 
-    detector = options.detector or os.environ.get("FACEKIT_DETECTOR")
+    detector = named_detector(options.detector)
     # A detector may be imported to the very path that the environment already names.
     check_output(options.out, MODEL, options.source, None if options.preset in FAMILIES else detector)
     stated = Stated(options.preset, options.colour, _numbers("--mean", options.mean), _numbers("--std", options.std))

@@ -26,7 +26,7 @@ from facekit.inference.scan import Scan
 from facekit.inference.verdict import Verification
 from facekit.inference.video import is_video, scan_video
 from facekit.runtime.engine import Compute
-from facekit.runtime.model_file import ModelSource
+from facekit.runtime.model_file import ModelSource, named_detector
 from facekit.runtime.naming import is_at_hand
 from facekit.zoo.catalogue import DEFAULTS
 
@@ -155,7 +155,7 @@ class Pipeline:
 
     @cached_property
     def _has_detector(self) -> bool:
-        return bool(self._sources[1] or os.environ.get("FACEKIT_DETECTOR")) or is_at_hand(DEFAULTS[DETECTION])
+        return bool(named_detector(self._sources[1])) or is_at_hand(DEFAULTS[DETECTION])
 
     def verify(
         self, a: ImageSource, b: ImageSource, *, aligned: bool = False, threshold: float | None = None

@@ -16,6 +16,7 @@ from facekit.export.to_onnx import load_parent
 from facekit.jobs import settings
 from facekit.jobs.compress import Plan, Target, compress
 from facekit.models.fast_cpu import keep_freed_memory
+from facekit.runtime.model_file import named_detector
 from facekit.tasks.kinds import task_for
 
 
@@ -38,7 +39,7 @@ def run(config: DictConfig) -> Comparison | None:
 
 def _target(config: DictConfig) -> Target:
     out = Path(str(config.out))
-    detector = config.data.detector or os.environ.get("FACEKIT_DETECTOR")
+    detector = named_detector(config.data.detector)
     inputs = [str(x) for x in (config.model, config.profile, detector) if x]
     check_output(out, MODEL, *inputs)
     page = out.with_suffix(".report.html")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from facekit.core.cache import cached
 from facekit.core.card import DETECTION, RECOGNITION, ModelCard
@@ -18,6 +18,12 @@ if TYPE_CHECKING:
     import onnx
 
 _SETTINGS = {RECOGNITION: ("recogniser", "FACEKIT_MODEL"), DETECTION: ("detector", "FACEKIT_DETECTOR")}
+Given = TypeVar("Given")
+
+
+def named_detector(given: Given | None) -> Given | str | None:
+    """The detector that the user chose, here or in the environment. None leaves it to a default."""
+    return given or os.environ.get(_SETTINGS[DETECTION][1])
 
 
 class ModelFile:

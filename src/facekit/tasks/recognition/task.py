@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import os
 from pathlib import Path
 
 import torch
@@ -21,7 +20,7 @@ from facekit.inference.pipeline import Pipeline
 from facekit.network import Network
 from facekit.pruning.probe import Probe
 from facekit.runtime.engine import Compute
-from facekit.runtime.model_file import ModelFile
+from facekit.runtime.model_file import ModelFile, named_detector
 from facekit.tasks.base import Request, Splits, Task, Training
 from facekit.tasks.recognition.module import RecognitionModule
 from facekit.tasks.recognition.probe import BATCH, recognition_probe
@@ -66,7 +65,7 @@ class RecognitionTask(Task):
                 training.make_head(classes=2, embedding_size=2)
 
     def _aligner(self) -> Pipeline:
-        return Pipeline(detector=self.request.data.detector or os.environ.get("FACEKIT_DETECTOR") or export_mtcnn())
+        return Pipeline(detector=named_detector(self.request.data.detector) or export_mtcnn())
 
     def _split(self, found: PhotoSet) -> Splits[PhotoSet, Unseen]:
         scoring, share, cropper = self.request.scoring, self.request.data.holdout, self.cropper
