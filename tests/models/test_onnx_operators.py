@@ -149,6 +149,6 @@ def test_variants_agree_with_onnx_runtime_and_pass_gradients():
         expected, module, name = runner(model)(picture), in_torch(model, picture), f"{operator} {attributes} {others}"
         found = module(torch.tensor(picture, requires_grad=True))
         assert_same(found, expected, name)
-        assert found.grad_fn and not hasattr(found.grad_fn, "operator"), name
+        assert found.grad_fn and "Foreign" not in found.grad_fn.name(), name
         module.results = {"y": found.ndim}
         assert_same(runner(write_graph(module, picture.shape))(picture), expected, name)

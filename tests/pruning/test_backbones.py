@@ -7,7 +7,6 @@ from dataclasses import replace
 import pytest
 import torch
 
-from facekit import FacekitError
 from facekit.export.to_onnx import export
 from facekit.jobs.configuration import compose
 from facekit.jobs.settings import network_of
@@ -58,10 +57,6 @@ def pruned(network, probe, device, share):
 @pytest.mark.parametrize("removed", [0.25, 0.5, 0.9])
 def test_any_share_runs_or_is_named(network, probe_for, device, removed):
     probe = probe_for(network.module, 64, batches=1, size=8)
-    if network.card.name == "vit" and removed > 0.25:
-        with pytest.raises(FacekitError, match=r"out of reach.* is held by"):
-            pruned(network, probe, device, 1 - removed)
-        return
     child = pruned(network, probe, device, 1 - removed).model
     assert macs(child, probe) <= (1 - removed) * macs(network.module, probe)
     assert min(parameter.numel() for parameter in child.parameters()) > 0

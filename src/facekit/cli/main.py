@@ -23,7 +23,6 @@ _TRAIN_EXTRA = {
     "omegaconf",
     "albumentations",
     "facenet_pytorch",
-    "torch_pruning",
 }
 
 

@@ -22,14 +22,12 @@ class _Foreign(torch.autograd.Function):
     """The values are exact. The gradient passes straight through, which is enough to train the layers before it."""
 
     @staticmethod
-    def forward(context: Any, source: Tensor, result: Tensor, operator: str) -> Tensor:
-        # For the report, should it keep a layer from being cut.
-        context.operator = operator
+    def forward(context: Any, source: Tensor, result: Tensor) -> Tensor:
         return result.to(source)
 
     @staticmethod
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return gradient, None, None
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return gradient, None
 
 
 def run_foreign(node: dict[str, Any], opset: int, inputs: list[Tensor | None]) -> tuple[Tensor, ...]:
@@ -42,5 +40,5 @@ def run_foreign(node: dict[str, Any], opset: int, inputs: list[Tensor | None]) -
     if learning and first.is_floating_point():
         if first.shape != learning[0].shape:
             raise NotImplementedError(f"the operator {node['op']}")
-        first = _Foreign.apply(learning[0], first, node["op"])
+        first = _Foreign.apply(learning[0], first)
     return first, *rest

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from facekit.models.onnx_graph.edits import Node, scaled
 from facekit.models.onnx_graph.foreign import run_foreign
 from facekit.models.onnx_graph.operators import OPERATORS
 
@@ -15,10 +16,17 @@ LAYERS: dict[str, type[nn.Module]] = {
 # A graph whose nodes were changed holds them here as JSON, so that they travel wherever its weights do.
 WIRING_BUFFER = "wiring"
 
-Node = dict[str, Any]
-
 
 def run_node(node: Node, opset: int, inputs: list[Tensor | None]) -> Any:
+    if "ratios" not in node:
+        return _run_operator(node, opset, inputs)
+    if node["op"] == "Shape":
+        return scaled(_run_operator(node, opset, inputs), node)
+    assert inputs[-1] is not None
+    return _run_operator(node, opset, [*inputs[:-1], scaled(inputs[-1], node)])
+
+
+def _run_operator(node: Node, opset: int, inputs: list[Tensor | None]) -> Any:
     if node["op"] in OPERATORS:
         with contextlib.suppress(NotImplementedError):
             context = {"opset": opset, "outputs": len(node["outputs"])}
@@ -31,7 +39,7 @@ class OnnxGraph(nn.Module):
 
     Each node has `op`, `inputs`, `outputs` and `attributes`. One with weights also has `layer`, its name,
     `kind`, a key of `LAYERS`, and `arguments`. `constants` gives the shape and dtype of every other tensor,
-    and `results` the rank of each output.
+    and `results` the rank of each output. A cut may give a node `ratios`, which `edits.py` explains.
     """
 
     def __init__(

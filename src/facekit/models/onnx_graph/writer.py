@@ -4,24 +4,26 @@ from collections.abc import Sequence
 from typing import Any
 
 import onnx
-import torch
 from onnx import helper, numpy_helper
 from torch import Tensor, nn
 
+from facekit.models.onnx_graph.edits import for_export, slice_node
 from facekit.models.onnx_graph.foreign import make_node
 from facekit.models.onnx_graph.module import OnnxGraph
-from facekit.models.window import COLUMNS_BUFFER, ROWS_BUFFER, Margins, margins_of
+from facekit.models.window import COLUMNS_BUFFER, ROWS_BUFFER, margins_of
 from facekit.runtime.rewrites.gelu import operator_to_gelu
 
 
 def write_graph(graph: OnnxGraph, input_shape: Sequence[int | str]) -> onnx.ModelProto:
     weights = {name: getattr(graph, buffer) for name, buffer in graph.constants.items()}
     nodes = []
-    for node in graph.nodes:
+    for node in for_export(graph.nodes, weights):
         if "layer" in node:
             nodes += _layer_nodes(node, getattr(graph, node["layer"]), graph.opset, weights)
         else:
             nodes.append(make_node(node))
+    used = {name for node in nodes for name in node.input}
+    weights = {name: tensor for name, tensor in weights.items() if name in used}
     proto = helper.make_graph(
         nodes,
         "facekit",
@@ -50,8 +52,10 @@ def _layer_nodes(
         state.pop(key, None)
     source, before = node["inputs"][0], []
     if any(margins := margins_of(layer)):
-        before = [_window(source, f"{source}.window", margins, opset, weights)]
-        source = before[0].output[0]
+        starts, ends = [margins.top, margins.left], [-x or 2**31 - 1 for x in (margins.bottom, margins.right)]
+        window, settings = slice_node(source, f"{source}.window", opset, starts=starts, ends=ends, axes=[2, 3])
+        weights |= settings
+        source, before = window["outputs"][0], [make_node(window)]
     if isinstance(layer, nn.Conv2d):
         attributes |= {"group": layer.groups, "kernel_shape": layer.kernel_size}
     elif op == "Gemm":
@@ -68,12 +72,3 @@ def _layer_nodes(
             helper.make_node("Add", [f"{name}.product", inputs[2]], node["outputs"]),
         ]
     return [*before, helper.make_node(op, inputs, node["outputs"], name, **attributes)]
-
-
-def _window(source: str, name: str, margins: Margins, opset: int, weights: dict[str, Tensor]) -> onnx.NodeProto:
-    ends = [-x or 2**31 - 1 for x in (margins.bottom, margins.right)]
-    settings: dict[str, Any] = {"starts": [margins.top, margins.left], "ends": ends, "axes": [2, 3]}
-    if opset < 10:
-        return helper.make_node("Slice", [source], [name], **settings)
-    weights |= {f"{name}.{key}": torch.tensor(value) for key, value in settings.items()}
-    return helper.make_node("Slice", [source, *(f"{name}.{key}" for key in settings)], [name])

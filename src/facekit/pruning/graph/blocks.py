@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from facekit.models.onnx_graph.module import Node, OnnxGraph
+from facekit.models.onnx_graph.edits import Node
+from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.skipped import Skipped
 from facekit.pruning.graph.layers import Layer
-from facekit.pruning.graph.surgery import RUN_ERRORS, sharing_weights
-from facekit.pruning.graph.tape import Step, Tape, Value
+from facekit.pruning.graph.surgery import sharing_weights
+from facekit.pruning.graph.tape import RUN_ERRORS, Step, Tape, Value
 from facekit.pruning.probe import Probe, evaluating
 
 _SUMS = {"Add", "Sum", "add", "iadd", "radd"}

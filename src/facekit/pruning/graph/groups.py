@@ -1,142 +1,149 @@
-"""Which channels are coupled. The only file that uses Torch-Pruning."""
+"""The groups of channels that can be cut, each proved by a trial."""
 
-import copy
-import re
-import warnings
-from collections.abc import Iterable
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from functools import partial
 
 import torch
-import torch_pruning
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from facekit.pruning.graph.layers import Layer, Weighted, is_depthwise, weighted
-from facekit.pruning.graph.surgery import ChannelGroup, Member, cut, silence
-from facekit.pruning.probe import Probe, evaluating
+from facekit.pruning.graph.coupling import Coupling
+from facekit.pruning.graph.labels import axes_of, compact
+from facekit.pruning.graph.layers import Layer
+from facekit.pruning.graph.members import ChannelGroup, Member, Mention, groups_after
+from facekit.pruning.graph.rewiring import spelled_entry, spelling_steps
+from facekit.pruning.graph.surgery import cut, sharing_weights
+from facekit.pruning.graph.tape import RUN_ERRORS, Tape, Value
+from facekit.pruning.probe import Probe
 
-# Backward nodes that say nothing about why a group cannot be cut.
-_HARMLESS = {
-    "Add",
-    "Relu",
-    "Output",
-    "T",
-    "Clone",
-    "Gelu",
-    "Silu",
-    "Hardswish",
-    "Addmm",
-    "Mm",
-    "View",
-    "UnsafeView",
-    "Alias",
-}
+# A role in a group, what makes its member from an index, and the unit at each of its positions.
+_Place = tuple[str, Callable[[Tensor], Member], Tensor]
 
 
 def find_groups(model: nn.Module, layers: list[Layer], probe: Probe) -> tuple[list[ChannelGroup], dict[str, str]]:
     """The groups that can be cut, from the input on, and for each layer left whole, the operator in the way."""
-    names = {module: name for name, module in model.named_modules()}
-    order = {layer.name: layer.index for layer in layers}
-    groups, obstacles, suspects = [], {}, {}
-    seen: set[str] = set()
-    with evaluating(model, gradients=True), torch.enable_grad(), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        graph = torch_pruning.DependencyGraph().build_dependency(model, (probe.example,), verbose=False)
-    for layer in layers:
-        module = weighted(model, layer.name)
-        if layer.name in seen or layer.depthwise or module not in graph.module2node:
-            continue
-        width = len(module.weight)
-        try:
-            items = graph.get_pruning_group(
-                module, graph.get_pruner_of_module(module).prune_out_channels, [*range(width)]
-            )
-        except (IndexError, TypeError, ZeroDivisionError):
-            # Its index arithmetic fails on attention's reshapes.
-            obstacles[layer.name] = "Reshape"
-            continue
-        group, obstacle, operators = _describe(items, graph, width, names, order)
-        seen |= {member.layer for member in group.producers}
-        # With nothing to read them, the channels are the model's output.
-        if group.consumers and width > 1:
-            if obstacle:
-                obstacles[layer.name] = obstacle
-            else:
-                groups.append(group)
-                suspects[group] = operators
-    failed = _failing(model, groups, probe)
-    obstacles |= {group.name: ", ".join(sorted(suspects[group])) or "Reshape" for group in failed}
-    return [group for group in groups if group not in failed], obstacles
+    coupling = Coupling(model, Tape(model, probe.example))
+    groups = _groups(coupling)
+    # Unequal amounts, or two groups that the model's code needs equally wide would pass together.
+    trial = {x: torch.arange(1 + index % (x.width // 2), x.width) for index, x in enumerate(groups)}
+    failed = _failing(model, trial, probe.example, coupling.tape)
+    groups = [group for group in groups if group not in failed]
+    cuttable = {member.layer for group in groups for member in group.producers}
+    obstacles = _obstacles(coupling, [x.name for x in layers if x.name not in cuttable], {x.name for x in failed})
+    return groups, obstacles
 
 
-def _describe(
-    items: Iterable[Any], graph: Any, width: int, names: dict[nn.Module, str], order: dict[str, int]
-) -> tuple[ChannelGroup, str | None, set[str]]:
-    producers: list[Member] = []
-    followers: list[Member] = []
-    consumers: list[Member] = []
-    obstacle, operators = None, set()
-    for item in items:
-        module = item.dep.target.module
-        if isinstance(module, nn.Parameter) or module not in names:
-            operators.add(
-                getattr(item.dep.target.grad_fn, "operator", None)
-                or re.sub(r"Backward\d*$", "", item.dep.target.grad_fn.name())
-            )
-            continue
-        if isinstance(module, nn.PReLU) and module.num_parameters == 1:
-            continue
-        if isinstance(module, _BatchNorm | nn.PReLU) or is_depthwise(module):
-            role = followers
-        elif isinstance(module, Weighted):
-            role = producers if graph.is_out_channel_pruning_fn(item.dep.handler) else consumers
-            if getattr(module, "groups", 1) > 1:
-                obstacle = f"the grouped convolution {names[module]}"
-        else:
-            obstacle = f"{type(module).__name__} {names[module]}"
-            continue
-        index = _index_by_channel(item, width)
-        if index is None or (role is producers and len(module.weight) != width):
-            obstacle = obstacle or f"Split or Concat at {names[module]}"
-            index = torch.arange(width)[:, None]
-        if all(member.layer != names[module] or not member.index.equal(index) for member in role):
-            role.append(Member(names[module], index))
+def _places(coupling: Coupling) -> Iterator[_Place]:
+    def final(value: Value) -> tuple[int | None, Tensor]:
+        units = compact(coupling.units[coupling.labels[value]])
+        return next(iter(axes_of(units)), None), units.flatten()
 
-    def in_order(members: list[Member]) -> tuple[Member, ...]:
-        return tuple(sorted(members, key=lambda member: order.get(member.layer, 0)))
-
-    group = ChannelGroup(width, in_order(producers), tuple(followers), in_order(consumers))
-    return group, obstacle, operators - _HARMLESS
+    for (name, role), channels in coupling.layers.items():
+        yield role, partial(Member, name), coupling.units[channels]
+    for value in (value for value in coupling.labels if value.stored):
+        axis, units = final(value)
+        if axis:
+            yield "constants", partial(Mention, value.stored, axis=axis, size=len(units)), units
+    for pick in (pick for pick in coupling.picks if pick.source in coupling.labels):
+        axis, units = final(pick.source)
+        if axis == pick.axis:
+<<<<<<< Updated upstream
+            facts = {"axis": axis + len(pick.source.shape), "size": len(units), "source": pick.source.name}
+            yield "mentions", partial(Mention, pick.result.name, taken=pick.positions, **facts), units
+=======
+            name, axis = pick.result.name, pick.axis + len(pick.source.shape)
+            mention = partial(Mention, name, axis=axis, size=len(units), source=pick.source.name, taken=pick.positions)
+            yield "mentions", mention, units
+>>>>>>> Stashed changes
+            # No member, but channels that go different ways are different groups, so no part is ever left empty.
+            yield "", partial(Member, ""), units[pick.positions]
+    picked = {pick.result for pick in coupling.picks}
+    for step, shape, value in spelling_steps(coupling.tape):
+        if value in coupling.labels and (step.kind == "Shape" or value not in picked):
+            axis, units = final(value)
+            if axis and (entry := spelled_entry(coupling.tape, step, axis)):
+<<<<<<< Updated upstream
+                facts = {"axis": entry, "size": len(units), "entries": shape.shape[0]}
+                yield "mentions", partial(Mention, step.outputs[0].name, **facts), units
+=======
+                name = step.outputs[0].name
+                yield "mentions", partial(Mention, name, axis=entry, size=len(units), entries=shape.shape[0]), units
+>>>>>>> Stashed changes
 
 
-def _index_by_channel(item: Any, width: int) -> Tensor | None:
-    if not item.idxs or None in item.root_idxs:
-        return None
-    channels, positions = torch.tensor(sorted(set(zip(item.root_idxs, item.idxs, strict=True)))).T
-    if len(channels.bincount(minlength=width).unique()) > 1:
-        return None
-    return positions.reshape(width, -1)
+def _groups(coupling: Coupling) -> list[ChannelGroup]:
+    """Units that lie in the same places, equally often in each, make a group."""
+    places, count = list(_places(coupling)), len(coupling.units)
+    marks = torch.randint(2**40, (len(places),), generator=torch.Generator().manual_seed(0))
+    signatures = torch.zeros(count, dtype=torch.int64)
+    for mark, (_, _, units) in zip(marks, places, strict=True):
+        signatures.index_add_(0, units, mark.expand(len(units)))
+    for labels, _ in coupling.ledger.held:
+        signatures[coupling.units[labels]] = 0
+    # Without this unit, a tensor would be empty.
+    for units in (coupling.units[labels] for labels in coupling.labels.values()):
+        if units.min() == units.max():
+            signatures[units] = 0
+    members: dict[int, dict[str, list[Member]]] = defaultdict(lambda: defaultdict(list))
+    for role, member, units in places:
+        for signature in signatures[units].unique().tolist():
+            if role and signature:
+                positions = (signatures[units] == signature).nonzero().flatten()
+                index = positions[units[positions].argsort(stable=True)].reshape(len(units[positions].unique()), -1)
+                members[signature][role].append(member(index))
+    return [
+        ChannelGroup(width, *(tuple(roles[role]) for role in ChannelGroup.ROLES))  # type: ignore[arg-type]
+        for roles in members.values()
+        if roles["producers"] and roles["consumers"] and (width := len(roles["producers"][0].index)) > 1
+    ]
 
 
-@torch.no_grad()
-def _failing(model: nn.Module, groups: list[ChannelGroup], probe: Probe) -> list[ChannelGroup]:
-    """Torch-Pruning takes every unknown operator for element-wise, so try a cut and check the result."""
-    if not groups:
+def _obstacles(coupling: Coupling, whole: list[str], failed: set[str]) -> dict[str, str]:
+    units, ledger, tape = coupling.units, coupling.ledger, coupling.tape
+    read = [step.inputs[0] for step in tape.steps if (step.layer, "consumers") in coupling.layers]
+    # The channels of the others are the model's output.
+    inner = {step.layer for step in tape.leading_to(read)}
+    causes = [(set(units[labels].flatten().tolist()), operator) for labels, operator in ledger.held + ledger.mixed]
+    obstacles, named = {}, set[int]()
+    for name in whole:
+        channels = coupling.layers.get((name, "producers"), units[:0])
+        # A stream is named once.
+        if name in inner and len(channels) > 1 and (made := set(units[channels].tolist()) - named):
+            cause = next((operator for touched, operator in causes if not made.isdisjoint(touched)), "Reshape")
+            obstacles[name] = "a width written into the model's code" if name in failed else cause
+            named |= made
+    return obstacles
+
+
+def _failing(model: nn.Module, kept: dict[ChannelGroup, Tensor], example: Tensor, tape: Tape) -> list[ChannelGroup]:
+    """A pass shows the widths that a model's code uses, but not whether they would follow a cut."""
+    if not kept or _survives(model, kept, example, tape):
         return []
-    kept = {group: torch.arange(1, group.width) for group in groups}
-    removed, silenced = copy.deepcopy(model).eval(), copy.deepcopy(model).eval()
+    if len(kept) == 1:
+        return list(kept)
+    items = list(kept.items())
+    halves = items[: len(items) // 2], items[len(items) // 2 :]
+    return [group for half in halves for group in _failing(model, dict(half), example, tape)]
+
+
+def _survives(model: nn.Module, kept: dict[ChannelGroup, Tensor], example: Tensor, tape: Tape) -> bool:
+    """Whether the cut model runs, and each unit that stays still reaches the places that it reached before."""
+    trial = sharing_weights(model)
     try:
-        cut(removed, kept)
-        silence(silenced, kept)
-        reference = silenced(probe.example)
-        expected, found = probe.signal(reference, reference), probe.signal(removed(probe.example), reference)
-        # TF32 convolutions round at about 1e-3.
-        tolerance = 5e-3 if found.is_cuda else 1e-4
-        if found.shape == expected.shape and (found - expected).norm() <= tolerance * expected.norm():
-            return []
-    except (RuntimeError, IndexError, ValueError, AssertionError):
-        pass
-    if len(groups) == 1:
-        return groups
-    half = len(groups) // 2
-    return _failing(model, groups[:half], probe) + _failing(model, groups[half:], probe)
+        cut(trial, kept)
+        after = Tape(trial, example)
+    except RUN_ERRORS:
+        return False
+    if [value.shape for value in after.results] != [value.shape for value in tape.results]:
+        return False
+    coupling = Coupling(trial, after)
+    for group in (group for group in groups_after(list(kept), kept) if group.width > 1):
+        channels = [
+            coupling.layers[member.layer, role][member.index]
+            for role in ("producers", "consumers")
+            for member in getattr(group, role)
+        ]
+        units = coupling.units[torch.cat(channels, 1)]
+        if (units != units[:, :1]).any() or len(units.unique()) != group.width:
+            return False
+    return True

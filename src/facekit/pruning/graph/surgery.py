@@ -1,9 +1,7 @@
 """Physical removal of channels, and its replay from the shapes in a saved state."""
 
 import copy
-from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -13,73 +11,45 @@ from facekit.models.onnx_graph.module import WIRING_BUFFER, OnnxGraph
 from facekit.models.skipped import LEFT_BUFFER, Skipped
 from facekit.models.window import Margins, set_margins
 from facekit.pruning.graph.layers import is_depthwise, weighted
+from facekit.pruning.graph.members import ChannelGroup, Kept, Member, Mention, losses, others
+from facekit.pruning.graph.rewiring import correct_nodes
+
+__all__ = ["ChannelGroup", "Kept", "Member", "cut", "match_shapes", "replace_tensors", "sharing_weights", "silence"]
 
 _BY_CHANNEL = ("weight", "bias", "running_mean", "running_var")
-# What a model raises when its code does not suit the shapes that a trial gave it.
-RUN_ERRORS = (RuntimeError, IndexError, ValueError, AssertionError, AttributeError, TypeError)
-
-
-@dataclass(frozen=True, eq=False)
-class Member:
-    layer: str
-    # [channel, position]: where each channel of the group lies in the layer. A flatten gives many positions.
-    index: Tensor
-
-
-@dataclass(frozen=True, eq=False)
-class ChannelGroup:
-    """Channels that can only go together. Members are in the order in which they run."""
-
-    width: int
-    # Layers whose filters make the channels. A residual stream has several.
-    producers: tuple[Member, ...]
-    # Layers that pass each channel on by itself: depthwise, BatchNorm, PReLU.
-    followers: tuple[Member, ...]
-    # Layers that mix the channels into others.
-    consumers: tuple[Member, ...]
-
-    @property
-    def name(self) -> str:
-        return self.producers[0].layer
-
-
-# The channels that stay in each group, in rising order.
-Kept = Mapping[ChannelGroup, Tensor]
-
-
-def _others(indices: Tensor, width: int) -> Tensor:
-    left = torch.ones(width, dtype=torch.bool)
-    left[indices.cpu()] = False
-    return left.nonzero().flatten()
 
 
 def cut(model: nn.Module, kept: Kept) -> dict[str, Tensor]:
     """Remove the other channels in place. Returns the outputs that stay in each layer that lost some."""
-    outputs: dict[str, list[Tensor]] = defaultdict(list)
-    inputs: dict[str, list[Tensor]] = defaultdict(list)
-    for group, channels in kept.items():
-        if len(removed := _others(channels, group.width)):
-            for side, members in ((outputs, group.producers + group.followers), (inputs, group.consumers)):
-                for member in members:
-                    side[member.layer].append(member.index[removed].flatten())
-    staying = {}
-    for name, parts in outputs.items():
-        module = model.get_submodule(name)
-        tensors = {key: value for key, value in module.state_dict().items() if key in _BY_CHANNEL}
-        staying[name] = _others(torch.cat(parts), len(next(iter(tensors.values()))))
-        replace_tensors(module, {key: value[staying[name]] for key, value in tensors.items()})
-    for name, parts in inputs.items():
-        weight = weighted(model, name).weight.detach()
-        replace_tensors(weighted(model, name), {"weight": weight[:, _others(torch.cat(parts), weight.shape[1])]})
+    staying, mentions = {}, []
+    for (role, name, axis), (member, gone) in losses(kept).items():
+        if role == "mentions":
+            assert isinstance(member, Mention)
+            mentions.append((member, gone))
+            continue
+        owner, _, key = name.rpartition(".") if role == "constants" else (name, "", "weight")
+        module, keys = model.get_submodule(owner), _BY_CHANNEL if role == "producers" else (key,)
+        tensors = {key: value.detach() for key in keys if (value := getattr(module, key, None)) is not None}
+        first = next(iter(tensors.values()))
+        left = others(gone, first.shape[axis])
+        _reshape(model, owner, {key: x.index_select(axis, left.to(first.device)) for key, x in tensors.items()})
+        if role == "producers":
+            staying[name] = left
+    if mentions:
+        assert isinstance(model, OnnxGraph)
+        correct_nodes(model, mentions)
     return staying
 
 
 @torch.no_grad()
 def silence(model: nn.Module, kept: Kept) -> None:
-    """Compute what `cut` would, with every shape unchanged: nothing reads the other channels."""
+    """Compute what `cut` would, with every shape unchanged: nothing reads the other channels.
+
+    A LayerNorm still counts them in its mean and variance, so under one the two differ a little.
+    """
     for group, channels in kept.items():
         for member in group.consumers:
-            weighted(model, member.layer).weight[:, member.index[_others(channels, group.width)].flatten()] = 0
+            weighted(model, member.layer).weight[:, member.index[others(channels, group.width)].flatten()] = 0
 
 
 def match_shapes(model: nn.Module, state: Mapping[str, Tensor]) -> None:
@@ -99,7 +69,18 @@ def match_shapes(model: nn.Module, state: Mapping[str, Tensor]) -> None:
             if saved is not None and (current is None or current.shape != saved.shape):
                 changed[key] = saved.clone()
         if changed:
-            replace_tensors(module, changed)
+            _reshape(model, name, changed)
+
+
+def _reshape(model: nn.Module, name: str, tensors: dict[str, Tensor]) -> None:
+    module, (outer, _, own) = model.get_submodule(name), name.rpartition(".")
+    if own == "qkv" and isinstance(module, nn.Linear) and "weight" in tensors:
+        # Attention as timm writes it keeps count of its heads.
+        attention = model.get_submodule(outer)
+        for count in ("num_heads", "attn_dim"):
+            if hasattr(attention, count):
+                setattr(attention, count, getattr(attention, count) * len(tensors["weight"]) // len(module.weight))
+    replace_tensors(module, tensors)
 
 
 def sharing_weights(model: nn.Module) -> nn.Module:
@@ -126,5 +107,5 @@ def replace_tensors(module: nn.Module, tensors: dict[str, Tensor]) -> None:
         module.num_features = len(next(iter(tensors.values())))
     elif isinstance(module, nn.PReLU):
         module.num_parameters = len(module.weight)
-    elif isinstance(module, nn.LayerNorm):
+    elif isinstance(module, nn.LayerNorm | nn.RMSNorm):
         module.normalized_shape = tuple(module.weight.shape)

@@ -1,5 +1,6 @@
 """One forward pass written down step by step, in the same form for an ONNX graph and for any other torch module."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -13,11 +14,14 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 from torch.utils.weak import WeakIdKeyDictionary
 
-from facekit.models.onnx_graph.module import Node, OnnxGraph, run_node
+from facekit.models.onnx_graph.edits import Node
+from facekit.models.onnx_graph.module import OnnxGraph, run_node
 from facekit.pruning.probe import evaluating
 
 # Each call of these is one step, whatever it does inside.
 LAYERS = nn.Conv2d | nn.Linear | _BatchNorm | nn.PReLU
+# What a model or an operator raises when its code does not suit the shapes that a trial gave it.
+RUN_ERRORS = (RuntimeError, IndexError, ValueError, AssertionError, AttributeError, TypeError)
 # These give no tensor, yet the model may go on to use what they read.
 _ESCAPES = {"numpy", "tolist", "item", "array"}
 
@@ -48,10 +52,15 @@ class Step:
     within: tuple[str, ...] = ()
     node: Node = field(default_factory=dict)
 
+    @property
+    def operator(self) -> str:
+        return self.kind[:1].upper() + self.kind[1:]
+
 
 class Tape:
     def __init__(self, model: nn.Module, example: Tensor) -> None:
         self.steps: list[Step] = []
+        self.device = example.device
         self._values = WeakIdKeyDictionary()
         self._stored = {id(x): name for name, x in (*model.named_parameters(), *model.named_buffers())}
         self._values[example] = Value(example.shape, example.dtype, None)
@@ -59,6 +68,10 @@ class Tape:
             output = self._run_graph(model, example) if isinstance(model, OnnxGraph) else self._run(model, example)
         self.results = [self._value(x) for x in _tensors(output)]
         self.makers = {value: step for step in self.steps for value in step.outputs}
+        self.readers: dict[Value, list[Step]] = defaultdict(list)
+        for step in self.steps:
+            for value in step.inputs:
+                self.readers[value].append(step)
 
     def leading_to(self, values: Iterable[Value], without: Step | None = None) -> set[Step]:
         """The steps that it takes to make these values, if those of `without` were given."""
@@ -92,11 +105,13 @@ class Tape:
                 inputs = [*inputs, *layer.parameters()]
             # An operator may hand back the very tensor that it was given, which is still needed under its old name.
             outputs = [x.detach() for x in _tensors(result)][: len(node["outputs"])]
-            redo = _with_other_tensors(partial(run_node, node, graph.opset), (inputs,), {})
             name = node["layer"] if isinstance(layer, LAYERS) else ""
+            run = (lambda given: graph.get_submodule(name)(*given)) if name else partial(run_node, node, graph.opset)
+            redo = _with_other_tensors(run, (inputs,), {})
             step = self.add(node["op"], _tensors(inputs), outputs, redo, layer=name, node=node)
-            for value, output in zip(step.outputs, node["outputs"], strict=False):
-                value.name = output
+            for values, names in ((step.inputs, filter(None, node["inputs"])), (step.outputs, node["outputs"])):
+                for value, value_name in zip(values, names, strict=False):
+                    value.name = value_name
             return tuple(outputs)
 
         return graph(example, see)
