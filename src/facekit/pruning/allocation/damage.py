@@ -38,7 +38,7 @@ class Moments:
 def _by_channel(values: Tensor, member: Member, convolution: bool) -> Tensor:
     """[sample, position, channel]"""
     values = values.movedim(1, -1) if convolution else values
-    if member.index.shape != (values.shape[-1], 1) or member.index[0, 0] != 0:
+    if not member.index.equal(torch.arange(values.shape[-1])[:, None]):
         values = values[..., member.index.T]
     return values.reshape(len(values), -1, len(member.index))
 

@@ -50,7 +50,8 @@ class CostModel:
 
 
 def round_up(width: int, group: ChannelGroup, multiple: int) -> int:
-    return min(group.width, -(-max(width, 1) // multiple) * multiple)
+    step = group.step(multiple)
+    return min(group.width, -(-max(width, 1) // step) * step)
 
 
 def shrinking_widths(cost: CostModel, curves: dict[ChannelGroup, Tensor] | None, multiple: int) -> Iterator[Widths]:
@@ -59,13 +60,14 @@ def shrinking_widths(cost: CostModel, curves: dict[ChannelGroup, Tensor] | None,
     The step taken adds the least damage for each unit of cost saved. With no curves, all groups shrink alike.
     """
     widths = {group: group.width for group in cost.groups}
+    steps = {group: group.step(multiple) for group in cost.groups}
     damage = {group: curve.numpy() for group, curve in (curves or {}).items()}
     while True:
         yield dict(widths)
         prices = {}
         for group, saving in zip(cost.groups, cost.of_one_channel(widths), strict=True):
             width = widths[group]
-            if not len(lower := np.arange(multiple, width, multiple)) or saving <= 0:
+            if not len(lower := np.arange(steps[group], width, steps[group])) or saving <= 0:
                 continue
             if curves is None:
                 prices[group] = -lower[-1] / group.width
@@ -75,4 +77,4 @@ def shrinking_widths(cost: CostModel, curves: dict[ChannelGroup, Tensor] | None,
         if not prices:
             return
         group = min(prices, key=prices.__getitem__)
-        widths[group] = (widths[group] - 1) // multiple * multiple
+        widths[group] = (widths[group] - 1) // steps[group] * steps[group]
