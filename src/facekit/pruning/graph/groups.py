@@ -47,14 +47,9 @@ def _places(coupling: Coupling) -> Iterator[_Place]:
     for pick in (pick for pick in coupling.picks if pick.source in coupling.labels):
         axis, units = final(pick.source)
         if axis == pick.axis:
-<<<<<<< Updated upstream
-            facts = {"axis": axis + len(pick.source.shape), "size": len(units), "source": pick.source.name}
-            yield "mentions", partial(Mention, pick.result.name, taken=pick.positions, **facts), units
-=======
             name, axis = pick.result.name, pick.axis + len(pick.source.shape)
             mention = partial(Mention, name, axis=axis, size=len(units), source=pick.source.name, taken=pick.positions)
             yield "mentions", mention, units
->>>>>>> Stashed changes
             # No member, but channels that go different ways are different groups, so no part is ever left empty.
             yield "", partial(Member, ""), units[pick.positions]
     picked = {pick.result for pick in coupling.picks}
@@ -62,13 +57,8 @@ def _places(coupling: Coupling) -> Iterator[_Place]:
         if value in coupling.labels and (step.kind == "Shape" or value not in picked):
             axis, units = final(value)
             if axis and (entry := spelled_entry(coupling.tape, step, axis)):
-<<<<<<< Updated upstream
-                facts = {"axis": entry, "size": len(units), "entries": shape.shape[0]}
-                yield "mentions", partial(Mention, step.outputs[0].name, **facts), units
-=======
                 name = step.outputs[0].name
                 yield "mentions", partial(Mention, name, axis=entry, size=len(units), entries=shape.shape[0]), units
->>>>>>> Stashed changes
 
 
 def _groups(coupling: Coupling) -> list[ChannelGroup]:

@@ -10,11 +10,7 @@ from fractions import Fraction
 import torch
 from torch import Tensor
 
-<<<<<<< Updated upstream
-from facekit.models.onnx_graph.edits import SHAPED, pick_node
-=======
 from facekit.models.onnx_graph.edits import SHAPED, Node, pick_node
->>>>>>> Stashed changes
 from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.pruning.graph.members import Mention, mention_after
 from facekit.pruning.graph.tape import Step, Tape, Value
@@ -55,12 +51,8 @@ def spelled_entry(tape: Tape, step: Step, axis: int) -> int | None:
 def correct_nodes(graph: OnnxGraph, lost: list[tuple[Mention, Tensor]]) -> None:
     """`lost` has the positions that go from each mention."""
     by_result = {mention.layer: (mention, gone) for mention, gone in lost}
-<<<<<<< Updated upstream
-    nodes, constants = [], {}
-=======
     nodes: list[Node] = []
     constants: dict[str, Tensor] = {}
->>>>>>> Stashed changes
     for node in graph.nodes:
         changes = [by_result[name] for name in node["outputs"] if name in by_result]
         if not changes:
