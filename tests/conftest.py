@@ -1,27 +1,37 @@
+import gc
 import itertools
 import json
 import logging
 import os
+import shutil
 import struct
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
+import onnx
 import pytest
 import threadpoolctl
+from filelock import FileLock
+from onnx import helper, numpy_helper
 
 from facekit import Pipeline
 from facekit.cli.main import main
+from facekit.core.card import ModelCard
 from facekit.core.image import encode_image, read_image, resize
 from facekit.evaluation import hard_faces, hard_scenes, latency
 from facekit.evaluation.photo_calibration import calibrate_on_photos
 from facekit.evaluation.subjects import CropSource
+from facekit.runtime import tuning
 from facekit.runtime.importing import import_model
+from facekit.runtime.model_file import ModelFile
 from facekit.runtime.timing import median_milliseconds
 
 SHARED = Path(__file__).parents[2] / "shared"
 CONNECTIONS = []
+# The files with the longest tests.
+SLOW = ("processes", "guides", "prune", "commands", "backbones", "interruptions", "detectors", "demo")
 
 
 def note_connection(event, arguments):
@@ -42,6 +52,20 @@ def pytest_configure(config):
         os.environ["OMP_NUM_THREADS"] = str(len(own))
         cv2.setNumThreads(len(own))
         threadpoolctl.threadpool_limits(len(own))
+    # Each full collection walks the millions of objects that torch has imported.
+    gc.set_threshold(50_000, 20, 20)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Each worker gets an equal slice of the list. Slow files go first in theirs, so that none ends the run alone."""
+    if workers := getattr(config, "workerinput", {}).get("workercount"):
+        files = [[item for item in items if item.path.stem == f"test_{name}"] for name in SLOW]
+        ordered = [item for item in items if item.path.stem.removeprefix("test_") not in SLOW]
+        for worker in range(workers):
+            start = worker * len(items) // workers
+            ordered[start:start] = itertools.chain(*files[worker::workers])
+        items[:] = ordered
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -51,6 +75,7 @@ def isolated(tmp_path_factory):
         cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_SILENT)
         # No test judges a time, so reports need not measure one well.
         patch.setattr(latency, "median_milliseconds", lambda jobs, *_, **__: median_milliseconds(jobs, 0.05, 3))
+        patch.setattr(tuning, "SECONDS", 0.02)
         patch.setattr(hard_faces, "MOST_FACES", 24)
         patch.setattr(hard_scenes, "MOST_BLURRED", 4)
         patch.setenv("FACEKIT_CACHE", str(tmp_path_factory.mktemp("cache")))
@@ -77,6 +102,21 @@ def models(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def once(tmp_path_factory, models, request):
+    """Gives a worker its own copy of a model file that only the first to ask for it has to write."""
+    run = tmp_path_factory.getbasetemp()
+    common = run.parent if hasattr(request.config, "workerinput") else run
+
+    def made(name, write):
+        with FileLock(common / f"{name}.lock"):
+            if not (common / name).exists():
+                write(common / name)
+        return Path(shutil.copy(common / name, models))
+
+    return made
+
+
+@pytest.fixture(scope="session")
 def uncalibrated(shared, models):
     import_model(shared / "data/models/mobilefacenet_casia.onnx", "arcface", "tests only", "CASIA").save(
         models / "raw.onnx"
@@ -85,45 +125,75 @@ def uncalibrated(shared, models):
 
 
 @pytest.fixture(scope="session")
-def recogniser(uncalibrated, lfw, models):
+def recogniser(uncalibrated, lfw, once):
+    return once("recogniser.onnx", lambda out: calibrated(uncalibrated, lfw).save(out))
+
+
+def calibrated(uncalibrated, lfw):
     names = (lfw / "train-outside-folds-1-3.txt").read_text().split()[:2400:2]
     photos, people = [lfw / "crops" / name for name in names], [name.split("/")[0] for name in names]
     pipeline = Pipeline(uncalibrated)
     calibration = calibrate_on_photos(
         pipeline.embedder, CropSource(pipeline, aligned=True), photos, people, 1e-3, "lfw"
     ).calibration
-    pipeline.embedder.model.with_card(name="mobilefacenet", calibration=calibration).save(models / "recogniser.onnx")
-    return models / "recogniser.onnx"
+    return pipeline.embedder.model.with_card(name="mobilefacenet", calibration=calibration)
 
 
 @pytest.fixture(scope="session")
-def sface(shared, models):
-    import_model(shared / "data/models/face_recognition_sface_2021dec_int8bq.onnx", "sface").save(models / "sface.onnx")
-    return models / "sface.onnx"
+def sface(shared, once):
+    source = shared / "data/models/face_recognition_sface_2021dec_int8bq.onnx"
+    return once("sface.onnx", lambda out: import_model(source, "sface").save(out))
 
 
 @pytest.fixture(scope="session")
-def edgeface(shared, models):
-    import_model(shared / "data/models/edgeface_xxs.onnx", "arcface").save(models / "edgeface.onnx")
-    return models / "edgeface.onnx"
+def edgeface(shared, once):
+    source = shared / "data/models/edgeface_xxs.onnx"
+    return once("edgeface.onnx", lambda out: import_model(source, "arcface").save(out))
 
 
 @pytest.fixture(scope="session")
-def yunet(shared, models):
-    import_model(shared / "data/models/face_detection_yunet_2023mar.onnx", "yunet").save(models / "yunet.onnx")
-    return models / "yunet.onnx"
+def tiny(models):
+    """A recogniser of 32 x 32 crops with random weights. It tells the AT&T people apart, and costs next to nothing."""
+    import torch
+    from torch import nn
+
+    torch.manual_seed(0)
+    shapes = {"x": ["n", 3, 32, 32], "y": ["n", 32]}
+    layers = {"a": nn.Conv2d(3, 64, 4, 4), "b": nn.Conv2d(64, 64, 2, 2), "c": nn.Conv2d(64, 32, 4)}
+    nodes = [
+        helper.make_node("Conv", ["x", "a"], ["1"], "first", strides=[4, 4]),
+        helper.make_node("Tanh", ["1"], ["2"]),
+        helper.make_node("Conv", ["2", "b"], ["3"], "second", strides=[2, 2]),
+        helper.make_node("Tanh", ["3"], ["4"]),
+        helper.make_node("Conv", ["4", "c"], ["5"], "third"),
+        helper.make_node("Flatten", ["5"], ["y"]),
+    ]
+    ends = ([helper.make_tensor_value_info(x, onnx.TensorProto.FLOAT, shape)] for x, shape in shapes.items())
+    weights = [numpy_helper.from_array(layer.weight.detach().numpy(), name) for name, layer in layers.items()]
+    graph = helper.make_graph(nodes, "tiny", *ends, weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=8)
+    ModelFile.in_memory(model, ModelCard("tiny", input_size=(32, 32))).save(models / "tiny.onnx")
+    return models / "tiny.onnx"
 
 
 @pytest.fixture(scope="session")
-def scrfd(shared, models):
-    import_model(shared / "data/models/det_500m.onnx", "scrfd").save(models / "scrfd.onnx")
-    return models / "scrfd.onnx"
+def yunet(shared, once):
+    source = shared / "data/models/face_detection_yunet_2023mar.onnx"
+    return once("yunet.onnx", lambda out: import_model(source, "yunet").save(out))
 
 
 @pytest.fixture(scope="session")
-def mtcnn(models):
-    assert main(["export", "mtcnn", "--out", str(models / "mtcnn.onnx")]) == 0
-    return models / "mtcnn.onnx"
+def scrfd(shared, once):
+    source = shared / "data/models/det_500m.onnx"
+    return once("scrfd.onnx", lambda out: import_model(source, "scrfd").save(out))
+
+
+@pytest.fixture(scope="session")
+def mtcnn(once):
+    def export(out):
+        assert main(["export", "mtcnn", "--out", str(out)]) == 0
+
+    return once("mtcnn.onnx", export)
 
 
 @pytest.fixture(scope="session")

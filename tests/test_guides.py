@@ -89,10 +89,10 @@ def test_twice_as_fast(follow, shared, tmp_path):
     assert report["child"]["macs"] < 0.8 * report["parent"]["macs"] and (tmp_path / "accuracy.html").exists()
 
 
-def test_new_criterion(follow, recogniser, att, tmp_path):
-    shutil.copy(recogniser, tmp_path / "model.onnx")
+def test_new_criterion(follow, tiny, att, tmp_path):
+    shutil.copy(tiny, tmp_path / "model.onnx")
     (tmp_path / "crops").symlink_to(att)
-    assert re.search(r"mobilefacenet +cut-0 +cut-1 +cut-2 +cut-3 +masked", follow("new-criterion.md"))
+    assert re.search(r"tiny +cut-0 +cut-1 +cut-2 +cut-3 +masked", follow("new-criterion.md"))
     assert len({file.read_bytes()[:-2000] for file in tmp_path.glob("sweep/*.onnx")}) == 5
 
 

@@ -17,7 +17,6 @@ from facekit.runtime.quantisation import quantise
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     monkeypatch.setattr(optimising, "SECONDS", 0.01)
-    monkeypatch.setattr(tuning, "SECONDS", 0.01)
 
 
 @pytest.fixture

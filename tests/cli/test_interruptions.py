@@ -20,6 +20,9 @@ from facekit.cli.main import main
 troubles, arguments = sys.argv[1].split(), sys.argv[2:]
 if arguments[0] in ("train", "prune", "demo"):
     import facekit.jobs.demo, facekit.jobs.prune
+if arguments[0] == "demo":
+    mtcnn = facekit.jobs.demo.ModelFile.open("exported.onnx")
+    facekit.jobs.demo.export_mtcnn = lambda: mtcnn
 for trouble in troubles:
     if child := os.fork():
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=sys.stderr, flush=True)
@@ -80,9 +83,16 @@ WRITERS = {
 
 
 @pytest.mark.parametrize("name", WRITERS)
-def test_nothing_is_lost_and_the_next_run_works(name, facekit, with_models, recogniser, portraits, att, tmp_path):
+def test_nothing_is_lost_and_the_next_run_works(
+    name, facekit, with_models, recogniser, portraits, att, tmp_path, request, monkeypatch
+):
     command, target = WRITERS[name][0].split(), Path(WRITERS[name][1])
-    shutil.copy(recogniser, "model.onnx")
+    shutil.copy(request.getfixturevalue("tiny") if name == "prune" else recogniser, "model.onnx")
+    if name == "demo":
+        # Exporting is not what is interrupted, and takes seconds each time.
+        shutil.copy(request.getfixturevalue("mtcnn"), "exported.onnx")
+        monkeypatch.setattr("facekit.jobs.demo.export_mtcnn", lambda: ModelFile.open("exported.onnx"))
+        monkeypatch.setattr("facekit.jobs.demo.PHOTOS_EACH", 1)
     Path("att").symlink_to(att)
     Path("photos/ann").mkdir(parents=True)
     for number, photo in enumerate(next(iter(portraits.values())), 1):

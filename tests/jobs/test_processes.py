@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import multiprocessing
 import os
 import shutil
 import socket
@@ -36,6 +37,21 @@ def watched(self, batch, index):
 RecognitionModule.training_step = watched
 sys.exit(main())
 """
+# Importing torch and Lightning takes longer than these runs, so their processes are forked from one that has done it.
+FORKS = multiprocessing.get_context("forkserver")
+FORKS.set_forkserver_preload(["facekit.jobs.train", "facekit.cli.hydra_bridge", "onnxscript.optimizer"])
+AS_IF_NEW = """
+import multiprocessing, os, runpy, sys, torch
+from pytorch_lightning.utilities import rank_zero_only
+os.setpgid(0, 0)
+os.chdir(folder)
+os.environ.update(variables)
+torch.set_num_threads(int(variables["OMP_NUM_THREADS"]))
+rank_zero_only.rank = int(variables.get("LOCAL_RANK", 0))
+multiprocessing.set_start_method(None, force=True)
+sys.argv = ["meddling.py", *arguments]
+runpy.run_path("meddling.py", run_name="__main__")
+"""
 
 
 @pytest.fixture
@@ -43,10 +59,26 @@ def train(att, tmp_path):
     return ["train", f"data.root={att}", "data.holdout=0.3", "trainer.accelerator=cpu", *TINY]
 
 
-def run(command, folder, **variables):
-    return subprocess.run(
-        command, cwd=folder, env=os.environ | variables, stdout=subprocess.PIPE, timeout=400, process_group=0
-    )
+def run(command, folder):
+    return subprocess.run(command, cwd=folder, stdout=subprocess.PIPE, timeout=400, process_group=0)
+
+
+def meddle(arguments, folder, note, processes=1):
+    """Run MEDDLING, and return its exit statuses. If there are fewer `processes` than devices, Lightning adds them."""
+    (folder / "meddling.py").write_text(MEDDLING)
+    # The same threads as here, or sums would round differently.
+    variables = os.environ | {"NOTE": note, "MASTER_PORT": free_port(), "OMP_NUM_THREADS": str(torch.get_num_threads())}
+    forks = []
+    for rank in range(processes):
+        own = variables | ({"LOCAL_RANK": str(rank)} if processes > 1 else {})
+        forks.append(
+            FORKS.Process(target=exec, args=(AS_IF_NEW, {"arguments": arguments, "folder": folder, "variables": own}))
+        )
+        forks[-1].start()
+    for fork in forks:
+        fork.join(200)
+        fork.kill()
+    return [fork.exitcode for fork in forks]
 
 
 def free_port():
@@ -63,10 +95,8 @@ def same(a, b):
 def test_a_run_killed_inside_an_epoch_and_after_one_resumes_to_the_same_weights(train, facekit, tmp_path):
     # 42 batches an epoch, with a checkpoint after the 16th.
     settings = [*train, *STATEFUL, "trainer.max_epochs=2", "data.workers=1", "batch_size=2", "checkpoint_minutes=0"]
-    (tmp_path / "meddling.py").write_text(MEDDLING)
-    command, threads = [sys.executable, "meddling.py", *settings, "out=b", "resume=auto"], str(torch.get_num_threads())
     for place, step in (("0 21", 8), ("1 1", 21)):
-        assert run(command, tmp_path, NOTE=f"kill at {place}", OMP_NUM_THREADS=threads).returncode == -9
+        assert meddle([*settings, "out=b", "resume=auto"], tmp_path, f"kill at {place}") == [-9]
         assert torch.load(tmp_path / "b/checkpoints/last.ckpt")["global_step"] == step
     resumed = facekit(*settings, "out=b", "resume=auto")
     assert "Epoch 2" in resumed.err and "Epoch 1" not in resumed.err
@@ -78,12 +108,11 @@ def test_a_run_killed_inside_an_epoch_and_after_one_resumes_to_the_same_weights(
 
 
 def test_two_processes_resume_inside_an_epoch_to_the_same_weights(att, tiny, tmp_path):
-    (tmp_path / "meddling.py").write_text(MEDDLING)
     settings = [f"model={tiny}", f"data.root={att}", "data.holdout=0.3", "batch_size=2", "head.sample_rate=0.7"]
     settings += ["trainer.devices=2", "trainer.max_epochs=1", "checkpoint_minutes=0"]
     # The first run goes on to the end, and leaves a copy of the checkpoint from which the second starts.
-    for more in (["out=a"], ["out=b", "resume=early.ckpt"]):
-        assert run([sys.executable, "meddling.py", "train", *settings, *more], tmp_path, NOTE=more[0]).returncode == 0
+    assert meddle(["train", *settings, "out=a"], tmp_path, "out=a", 2) == [0, 0]
+    assert meddle(["train", *settings, "out=b", "resume=early.ckpt"], tmp_path, "") == [0]
     early, a, b = (
         torch.load(tmp_path / x) for x in ("early.ckpt", "a/checkpoints/last.ckpt", "b/checkpoints/last.ckpt")
     )
@@ -91,16 +120,15 @@ def test_two_processes_resume_inside_an_epoch_to_the_same_weights(att, tiny, tmp
 
 
 def test_two_processes_resume_on_one_and_on_three(train, tmp_path):
-    (tmp_path / "meddling.py").write_text(MEDDLING)
-    command = [sys.executable, "meddling.py", *train, *STATEFUL, "trainer.max_epochs=3"]
-    assert run([*command, "trainer.devices=2", "out=two", "trainer.max_epochs=2"], tmp_path, NOTE="").returncode == 0
+    command = [*train, *STATEFUL, "trainer.max_epochs=3"]
+    assert meddle([*command, "trainer.devices=2", "out=two", "trainer.max_epochs=2"], tmp_path, "", 2) == [0, 0]
     saved = torch.load(tmp_path / "two/checkpoints/last.ckpt")
     moments = saved["optimizer_states"][0]["state"]
     momentum = moments[max(moments)]["exp_avg"]
     assert momentum.shape == (14, 128) and momentum[:7].any() and momentum[7:].any()
     for count in (1, 3):
         resume = ["resume=two/checkpoints/last.ckpt", f"trainer.devices={count}", f"out=on{count}"]
-        assert run([*command, *resume], tmp_path, NOTE=f"note{count}-").returncode == 0
+        assert meddle([*command, *resume], tmp_path, f"note{count}-", count) == [0] * count
         centres, moments, weights = zip(*(torch.load(tmp_path / f"note{count}-{x}") for x in range(count)), strict=True)
         assert torch.cat(centres).equal(saved["state_dict"]["head.centres"]) and torch.cat(moments).equal(momentum)
         assert all(same(weights[0], others) for others in weights[1:])
