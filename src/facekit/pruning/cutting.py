@@ -62,5 +62,6 @@ def start_afresh(child: nn.Module, parent: nn.Module, probe: Probe) -> None:
     for name, weight in child.named_parameters():
         layer, _, kind = name.rpartition(".")
         if kind == "weight" and weight.shape[:1] != parent.get_parameter(name).shape[:1]:
-            child.get_submodule(layer).reset_parameters()  # type: ignore[operator]
+            # A normalisation of a model's own may have no such method.
+            getattr(child.get_submodule(layer), "reset_parameters", lambda: None)()
     reestimate_batch_norm(child, (images for images, _ in probe.batches))
