@@ -8,10 +8,12 @@ import torch
 from torch import nn
 from torchvision.models.shufflenetv2 import InvertedResidual
 
-from facekit.export.to_onnx import export
+from facekit.export.to_onnx import check_against_torch, export, to_onnx
+from facekit.network import Network
 from facekit.pruning.allocation.damage import measured_damage
 from facekit.pruning.budget import Budget
 from facekit.pruning.criteria.reconstruction import Reconstruction
+from facekit.pruning.graph.blocks import removable_blocks, without_block
 from facekit.pruning.graph.groups import find_groups
 from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.graph.members import groups_after
@@ -163,6 +165,33 @@ def test_a_cut_that_would_run_but_move_the_heads_is_not_offered(built, probe_for
     model = built(FourHeads)
     groups, obstacles = groups_of(model, probe_for(model, SIDE, batches=1))
     assert not groups and obstacles == {"project": "a width written into the model's code"}
+
+
+def test_the_first_operator_in_the_way_is_named(built, probe_for):
+    model = built(Heads)
+    assert groups_of(model, probe_for(model, SIDE, batches=1)) == ([], {"stem": "Multi_head_attention_forward"})
+
+
+def test_cuts_and_blocks_take_turns_and_leave_the_picture_s_size_free(edgenext, probe_for, reloaded):
+    model = copy.deepcopy(edgenext.module)
+    probe = probe_for(model, SIDE, batches=1, size=4)
+    for block in removable_blocks(model, trace_layers(model, probe.example), probe)[1:4:2]:
+        model = without_block(model, block, probe)
+        groups, obstacles = groups_of(model, probe)
+        # Only attention that is down to one head is held: the constant that a block left is cut with its stream.
+        assert set(obstacles.values()) <= {"MatMul"}
+        cut(model, some(groups))
+    assert reloaded(edgenext.child(model, "child"), probe).module(torch.rand(3, 3, SIDE, 2 * SIDE)).shape == (3, 12)
+
+
+def test_an_exported_cut_can_be_cut_again(edgenext, probe_for):
+    network = copy.deepcopy(edgenext)
+    probe = probe_for(network.module, SIDE, batches=1, size=2)
+    for _ in range(2):
+        cut(network.module, some(groups_of(network.module, probe)[0]))
+        check_against_torch(file := to_onnx(network), network, ["onnxruntime"])
+        network = Network.from_onnx(file)
+    assert trace_layers(network.module, probe.example)[0].filters == 4
 
 
 def test_a_budget_takes_heads_one_at_a_time(built, probe_for, device):

@@ -53,7 +53,7 @@ def _layer_nodes(
     source, before = node["inputs"][0], []
     if any(margins := margins_of(layer)):
         starts, ends = [margins.top, margins.left], [-x or 2**31 - 1 for x in (margins.bottom, margins.right)]
-        window, settings = slice_node(source, f"{source}.window", opset, starts=starts, ends=ends, axes=[2, 3])
+        window, settings = slice_node(source, f"{source}.window", opset, weights, starts=starts, ends=ends, axes=[2, 3])
         weights |= settings
         source, before = window["outputs"][0], [make_node(window)]
     if isinstance(layer, nn.Conv2d):

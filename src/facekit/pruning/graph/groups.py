@@ -93,7 +93,9 @@ def _obstacles(coupling: Coupling, whole: list[str], failed: set[str]) -> dict[s
     read = [step.inputs[0] for step in tape.steps if (step.layer, "consumers") in coupling.layers]
     # The channels of the others are the model's output.
     inner = {step.layer for step in tape.leading_to(read)}
-    causes = [(set(units[labels].flatten().tolist()), operator) for labels, operator in ledger.held + ledger.mixed]
+    held, mixed = ([(set(units[x].flatten().tolist()), why) for x, why in kind] for kind in (ledger.held, ledger.mixed))
+    # An operator that makes one unit of all its channels is the cause of whatever holds them later.
+    causes = [cause for cause in mixed if len(cause[0]) == 1] + held + mixed
     obstacles, named = {}, set[int]()
     for name in whole:
         channels = coupling.layers.get((name, "producers"), units[:0])
@@ -122,6 +124,9 @@ def _survives(model: nn.Module, kept: dict[ChannelGroup, Tensor], example: Tenso
     try:
         cut(trial, kept)
         after = Tape(trial, example)
+        if any(mention.source for group in kept for mention in group.mentions):
+            # A pick now takes fixed positions, which is wrong if the batch was folded into their axis.
+            Tape(trial, example[:1])
     except RUN_ERRORS:
         return False
     if [value.shape for value in after.results] != [value.shape for value in tape.results]:

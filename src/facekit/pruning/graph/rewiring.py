@@ -65,7 +65,9 @@ def correct_nodes(graph: OnnxGraph, lost: list[tuple[Mention, Tensor]]) -> None:
                 ratios[after.axis] = (ratio * Fraction(*ratios[after.axis])).as_integer_ratio()
                 nodes.append(node | {"ratios": ratios})
             else:
-                pick, settings = pick_node(after.source, after.layer, after.axis, after.taken, graph.opset)
+                pick, settings = pick_node(
+                    after.source, after.layer, graph.opset, graph.constants, after.axis, after.taken
+                )
                 nodes.append(pick)
                 constants |= settings
     graph.rewire(nodes, constants)
