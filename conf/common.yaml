@@ -25,11 +25,15 @@ budget:
   max_loss: null
   spread: error
 
+# Whether the pruned model is written in int8. null: if budget.latency is set and int8 is faster on this machine.
+int8: null
+
 cut:
-  steps: 3
+  steps: 1
   multiple: 16
   refit: true
   trim: true
+  blocks: true
 
 recover:
   minutes: 5
@@ -37,7 +41,8 @@ recover:
   lr: 0.01
   features: 1.0
 
-calibration_images: 512
+# null: from 128 for a heavy model to 1,024 for a light one.
+calibration_images: null
 profile: null
 
 # What latency is measured with. By default: all cores, and the fastest runtime and precision.

@@ -1,33 +1,17 @@
 """Torch-Pruning as its documentation uses it, followed by the usual embedding distillation."""
 
 import copy
-import functools
-import itertools
 import time
 
 import torch
 import torch_pruning as tp
-from safetensors.torch import load_file
 
-from facekit.data.dataset import CropDataset
-from facekit.data.loaders import Loading
-from facekit.models.backbones.mobilefacenet import MobileFaceNet
-from facekit.models.fast_cpu import has_fast_bfloat16, keep_freed_memory
-from facekit.network import Network
-from facekit.pruning.embedding_probe import instance_loss
-from facekit.pruning.graph.layers import trace_layers
-from facekit.pruning.probe import unit_embedding
+from facekit.models.fast_cpu import has_fast_bfloat16
+from facekit.pruning.allocation.damage import damage_meter
+from facekit.pruning.repair.statistics import reestimate_batch_norm
 
-
-class WithBatchNorm(MobileFaceNet):
-    """The same weights before BatchNorm was folded away: its importances and its fine-tuning both use them."""
-
-    def __init__(self, weights):
-        super().__init__((112, 96))
-        self.load_state_dict(load_file(weights))
-
-    def forward(self, images):
-        return super().forward(images[..., 8:104] * (127.5 / 128))
+VARIANTS = [f"{importance}-{scope}" for importance in ("magnitude", "taylor") for scope in ("local", "global")]
+RATES, TRIAL_STEPS = (1e-4, 3e-4, 1e-3, 3e-3), 12
 
 
 def cut(dense, example, variant, ignored, ratio):
@@ -42,64 +26,69 @@ def cut(dense, example, variant, ignored, ratio):
         tp.importance.GroupTaylorImportance() if importance == "taylor" else tp.importance.GroupMagnitudeImportance(),
         pruning_ratio=ratio,
         global_pruning=scope == "global",
-        # Its README advises this for global pruning, and multiples of 8 for speed.
+        # Its README advises this for global pruning, and a multiple for speed.
         isomorphic=scope == "global",
-        round_to=8,
+        round_to=16,
         ignored_layers=[model.get_submodule(name) for name in ignored],
     ).step()
     model.zero_grad()
     return model
 
 
-def prune(dense, variant, share, batches):
-    """The lowest ratio that reaches the share of MACs."""
-    example = batches[0][:1]
-    allowed = share * _macs(dense, example)
-    dense.zero_grad()
-    if variant.startswith("taylor"):
-        for images in batches:
-            instance_loss(dense, (images, None)).backward()
-
-    at = functools.partial(cut, dense, example, variant, ["embed"])
+def cut_in_time(dense, example, variant, ignored, goal, stopwatch):
+    """The lowest ratio that is measured to reach the share of the time, by bisection."""
     low, high = 0.0, 0.8
-    for _ in range(9):
+    for _ in range(6):
         middle = (low + high) / 2
-        low, high = (low, middle) if _macs(at(middle), example) <= allowed else (middle, high)
-    return at(high)
+        (share,) = stopwatch([cut(dense, example, variant, ignored, middle)])
+        low, high = (low, middle) if share <= goal else (middle, high)
+    return cut(dense, example, variant, ignored, high)
 
 
-def _macs(model, example):
-    return sum(layer.macs for layer in trace_layers(model, example))
+def best_cut(dense, probe, ignored, goal, stopwatch):
+    """Of the four variants, the one that is closest to its parent once BatchNorm's statistics are renewed."""
+    for batch in probe.batches[:4]:
+        probe.loss(dense, batch).backward()
+    damage, results = damage_meter(dense, probe, probe.pieces[-8:]), []
+    for variant in VARIANTS:
+        child = cut_in_time(dense, probe.example, variant, ignored, goal, stopwatch)
+        renewed = copy.deepcopy(child)
+        reestimate_batch_norm(renewed, (images for images, _ in probe.batches[:4]))
+        results += [(damage(model), variant, model) for model in (child, renewed)]
+        print(f"{variant}: a squared error of {results[-2][0]:.3f}, or {results[-1][0]:.3f} with new statistics")
+    dense.zero_grad()
+    return min(results, key=lambda result: result[0])[2]
 
 
-def distil(child, parent, crops, minutes, lr):
-    """AdamW on the cosine to the parent's embedding, with a warm-up and a linear decay."""
-    child.train().to(memory_format=torch.channels_last)
-    teacher = parent.module.eval().to(memory_format=torch.channels_last)
-    optimizer = torch.optim.AdamW(child.parameters(), lr, weight_decay=0, foreach=True)
+def best_rate(child, parent, probe):
+    damage, errors = damage_meter(parent, probe, probe.pieces[-8:]), {}
+    for lr in RATES:
+        distil(trial := copy.deepcopy(child), parent, probe, lr, lambda step: step / TRIAL_STEPS)
+        errors[lr] = damage(trial)
+    print("Squared error by learning rate:", {lr: round(error, 3) for lr, error in errors.items()})
+    return min(errors, key=errors.get)
+
+
+def for_minutes(minutes):
     start = time.monotonic()
-    for step, (batch, _) in enumerate(Loading(32).endless(crops), 1):
-        if (done := (time.monotonic() - start) / (60 * minutes)) >= 1:
+    return lambda _: (time.monotonic() - start) / (60 * minutes)
+
+
+def distil(child, parent, probe, lr, done_after):
+    """AdamW on facekit's own pictures and loss, with a warm-up and a linear decay. Returns the number of steps.
+
+    BatchNorm's statistics stay frozen, since augmented pictures would shift them away from those of real faces.
+    """
+    child, parent = (model.eval().to(memory_format=torch.channels_last) for model in (child, parent))
+    optimizer = torch.optim.AdamW(child.requires_grad_().parameters(), lr, weight_decay=0, fused=True)
+    for step, images in enumerate(probe.stream()):
+        if (done := done_after(step)) >= 1:
             return step
-        images = parent.inputs(batch)
-        with torch.no_grad(), torch.autocast("cpu", enabled=has_fast_bfloat16(images.device)):
-            wanted = unit_embedding(teacher(images))
-        # With torch's own backward kernels this net trains faster in fp32 than in bf16.
-        loss = 1 - (unit_embedding(child(images)) * wanted).sum(1).mean()
-        optimizer.param_groups[0]["lr"] = lr * min(step / 25, 1) * (1 - done)
+        with torch.autocast("cpu", enabled=has_fast_bfloat16(images.device)):
+            with torch.no_grad():
+                wanted = parent(images)
+            found = child(images)
+        optimizer.param_groups[0]["lr"] = lr * min(max(10 * done, (step + 1) / 25), 1) * (1 - done)
         optimizer.zero_grad()
-        loss.backward()
+        probe.miss(found, wanted).square().sum(1).mean().backward()
         optimizer.step()
-
-
-def run(parent_file, weights, files, variant, share, minutes, lr):
-    torch.manual_seed(0)
-    # Our allocator setting, augmentation and folded teacher all help, so it gets them too.
-    keep_freed_memory()
-    parent = Network.load(parent_file)
-    plain = CropDataset(files, (112, 112))
-    batches = [parent.inputs(batch) for batch, _ in itertools.islice(Loading(32).endless(plain), 16)]
-    child = prune(WithBatchNorm(weights).eval(), variant, share, batches)
-    steps = distil(child, parent, CropDataset(files, (112, 112), augment="recovery"), minutes, lr)
-    print(f"Distilled for {steps} steps")
-    return parent.child(child.eval(), variant)

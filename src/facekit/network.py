@@ -63,8 +63,7 @@ class Network:
 
     @classmethod
     def from_onnx(cls, model: ModelFile) -> Self:
-        if model.card.quantised:
-            raise FacekitError(f"{model.source}: is quantised; start from the file that it was made from")
+        """An int8 file gives its rounded weights as floats."""
         if (family := model.card.family) and not issubclass(FAMILIES.get(family, Detector), SingleShot):
             raise FacekitError(f"{model.source}: detectors of the {family} family cannot be trained or pruned")
         size = InputShape.of(model.card).small
@@ -81,7 +80,8 @@ class Network:
             ) from error
         except (RuntimeError, TypeError, ValueError, KeyError) as error:
             raise FacekitError(f"{model.source}: cannot be trained or pruned: {first_line(error)}") from error
-        return cls(module, f"{OnnxGraph.__module__}.{OnnxGraph.__name__}", arguments, model.card)
+        card = replace(model.card, quantised=False)
+        return cls(module, f"{OnnxGraph.__module__}.{OnnxGraph.__name__}", arguments, card)
 
     @classmethod
     def load(cls, path: PathLike) -> Self:

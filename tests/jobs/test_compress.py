@@ -54,12 +54,33 @@ def test_a_missed_latency_is_said_and_both_commands_time_as_asked(request, monke
         comparison, "measure_costs", lambda *x, **y: [replace(z, latency_ms=1) for z in measure(*x, **y)]
     )
     monkeypatch.setattr("facekit.export.device.time_models", lambda models, *_: [len(x.content) for x in models])
-    outcome = request.getfixturevalue(command)("pruning=magnitude", "budget.latency=0.6", "compute.threads=1", "--json")
+    outcome = request.getfixturevalue(command)(
+        "pruning=magnitude", "budget.latency=0.6", "compute.threads=1", "int8=false", "--json"
+    )
     child = outcome.json["child"]
     assert child["budget"] == {"kind": "latency", "goal": 0.6, "reached": 1.0, "met": False}
     assert (child["runtime"], child["threads"]) == ("onnxruntime", 1) and "in onnxruntime fp32" in child["verdict"]
     (page,) = tmp_path.rglob("*report.html")
     assert "misses budget.latency=0.6" in outcome.err and "did not learn from any" in page.read_text()
+
+
+def test_a_latency_budget_spends_int8_first_and_its_result_can_be_worked_on(facekit, prune, att, monkeypatch, tmp_path):
+    # The time is the file's size, of which int8 leaves about a third.
+    monkeypatch.setattr("facekit.export.device.time_models", lambda models, *_: [len(x.content) for x in models])
+    parent, child = prune("budget.latency=0.5", "recover.steps=2", "--json").json.values()
+    assert ModelFile.open("m.onnx").card.quantised and child["macs"] == parent["macs"] and child["agreement"] > 0.99
+    assert prune("model=m.onnx", "out=again.onnx", "budget.latency=0.7", "recover.steps=2").status == 0
+    again = ModelFile.open("again.onnx")
+    assert again.card.quantised and len(again.content) <= 0.7 * len(ModelFile.open("m.onnx").content)
+    assert facekit("export", "again.onnx", "--int8", "--images", att, "--out", "q.onnx").status == 0
+    assert not list(tmp_path.glob("*.resume"))
+
+
+def test_int8_can_be_asked_for_with_any_budget_and_must_suit_the_precision(prune):
+    parent, child = prune("budget.macs=0.6", "int8=true", "--json").json.values()
+    assert ModelFile.open("m.onnx").card.quantised and child["macs"] <= 0.6 * parent["macs"]
+    prune("int8=true", "compute.precision=fp32").refused("contradict")
+    prune("int8=perhaps").refused("true, false or null")
 
 
 def test_a_cut_that_removes_nothing_is_an_error_that_keeps_the_training(train, prune, tmp_path):

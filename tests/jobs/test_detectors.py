@@ -87,7 +87,7 @@ def test_an_import_is_fine_tuned_on_boxes_and_keeps_its_landmarks(facekit, detec
     ("family", "method"),
     [
         ("yunet", ["pruning=dynamic_mask"]),
-        ("scrfd", ["pruning=gradient_count", "budget.macs=0.8"]),
+        ("scrfd", ["pruning=gradient_count", "budget.macs=0.8", "int8=true"]),
         ("yunet", ["pruning=feature_svd"]),
         (
             "scrfd",

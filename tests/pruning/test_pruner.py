@@ -22,7 +22,7 @@ from facekit.pruning.pruner import Pruner
 from facekit.pruning.repair.recovery import Recovery
 
 METHODS = ["reconstruction", "feature_svd", "gradient_count", "latency_sensitivity", "magnitude", "random"]
-PLAIN = Pruner(Reconstruction(), Budget(macs=0.4), recovery=Recovery(0), multiple=4, trim=False)
+PLAIN = Pruner(Reconstruction(), Budget(macs=0.4), recovery=Recovery(0), multiple=4, trim=False, blocks=False)
 
 
 def share(child, parent, probe, kind="macs", device=None):
@@ -132,7 +132,7 @@ def test_resize_scores_trained_weights_at_every_cut_and_ends_with_fresh_ones(sma
 
     seen = []
     pruner = replace(PLAIN, criterion=Watched(action="resize"), budget=Budget(macs=0.3, spread="uniform"), multiple=1)
-    child = pruner.prune(small, probe, device).model
+    child = replace(pruner, steps=3).prune(small, probe, device).model
     assert seen == [True] * 3 and not torch.isin(child.stem[0].weight, small.stem[0].weight).any()
     assert child.stem[2].weight.eq(0.25).all() and len(child.stem[0].weight) < 16
 
@@ -143,7 +143,7 @@ def test_a_recovery_that_does_harm_is_dropped(small, probe, device, masking):
     untrained, harmed = (
         replace(gentle, recovery=Recovery(steps=steps, lr=30)).prune(small, probe, device).model for steps in (0, 8)
     )
-    assert all(value.equal(untrained.state_dict()[key]) for key, value in harmed.state_dict().items())
+    assert all(value.equal(harmed.state_dict()[key]) for key, value in untrained.state_dict().items())
 
 
 def test_recovery_that_diverges_says_so(small, probe, device):

@@ -78,3 +78,16 @@ def test_edgeface_keeps_its_embeddings(edgeface, lfw):
             crops[48:] * 2
         )
         assert (found * expected).sum(1).mean() > 0.99 and (found * expected).sum(1).min() > 0.94
+
+
+def test_later_inputs_make_up_for_the_rounding_of_earlier_ones():
+    random = np.random.default_rng(0)
+    weights = random.normal(size=(1, 8, 32, 1)).astype(np.float32)
+    inputs = (random.normal(size=(500, 6)) @ random.normal(size=(6, 32))).astype(np.float32)
+
+    def error(rounding):
+        found = rounding.weights[0, :, :, 0] * rounding.weight_steps[:, None] * rounding.balance
+        return (inputs @ (found - weights[0, :, :, 0]).T).var()
+
+    # Too few samples leave the plain rounding.
+    assert error(Rounding.fit(weights, inputs)) < error(Rounding.fit(weights, inputs[:90])) / 3

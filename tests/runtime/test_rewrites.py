@@ -87,12 +87,15 @@ def test_a_convnext_block(graph_of, gelu, opset):
     assert (operators(model)["LayerNormalization"], operators(model)["Erf"]) == (1, 1)
 
 
-def test_the_polynomial_is_gelu_everywhere(graph_of):
+@pytest.mark.parametrize(("names", "error"), [(["gelu"], 1e-5), (["gelu", "rough_gelu"], 0.009)])
+def test_the_polynomial_is_gelu_everywhere(graph_of, names, error):
     model = graph_of("c = Gelu(x) y = Flatten(c)", 20)
-    assert apply_rewrites(model, ["gelu"])
+    assert apply_rewrites(model, names) == (names[-1],)
     x = np.r_[np.linspace(-8, 8, 7680 - 4), -1e4, -100, 100, 1e4].astype(np.float32)
     exact = [value * (1 + math.erf(value / math.sqrt(2))) / 2 for value in x.tolist()]
-    assert (np.abs(runner(model)(x.reshape(-1, 3, 16, 16))[0].ravel() - exact) <= 1e-5 * np.maximum(1, abs(x))).all()
+    assert (
+        np.abs(runner(model)(x.reshape(-1, 3, 16, 16))[0].ravel() - exact) <= np.maximum(error, 1e-5 * abs(x))
+    ).all()
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,6 @@ import multiprocessing
 import os
 import time
 from datetime import timedelta
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,8 +12,8 @@ from torch import distributed, nn
 
 from facekit.jobs import settings
 from facekit.jobs.configuration import compose
+from facekit.pruning.team import Team
 from facekit.tasks.kinds import task_for
-from facekit.training.one_process import replace_everywhere
 from facekit.training.trainer import fit, make_trainer
 
 SMALL = ["backbone.width=0.125", "backbone.blocks=[1,0,0,0]", "backbone.input_size=[16,16]", "data.holdout=0.3"]
@@ -105,9 +104,7 @@ def test_the_others_outwait_the_group_s_timeout_while_the_first_cuts(tmp_path):
         distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=rank, world_size=2)
         distributed.barrier()
         distributed.distributed_c10d._set_pg_timeout(timedelta(seconds=0.3))
-        model = nn.Linear(4, 8)
-        replace_everywhere(SimpleNamespace(world_size=2, is_global_zero=rank == 0), model, slow_cut)
-        assert model.out_features == 2
+        assert Team(rank, 2).from_first(slow_cut).out_features == 2
 
     processes = [multiprocessing.get_context("fork").Process(target=process, args=[x], daemon=True) for x in (0, 1)]
     for each in processes:

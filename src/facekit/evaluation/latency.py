@@ -1,6 +1,7 @@
 """A model's cost: size, arithmetic and time."""
 
 import functools
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -12,7 +13,7 @@ from facekit.runtime.preprocessing import plain_graph
 from facekit.runtime.samples import sample_pixels
 from facekit.runtime.sessions.base import Choice
 from facekit.runtime.sessions.table import open_session
-from facekit.runtime.timing import median_milliseconds
+from facekit.runtime.timing import cores_are_free, median_milliseconds
 from facekit.runtime.tuning import choose
 
 
@@ -36,7 +37,9 @@ def time_models(
         functools.partial(open_session(model, choice, threads).run, sample_pixels(model.card))
         for model, choice in zip(models, choices, strict=True)
     ]
-    return median_milliseconds(jobs, seconds, rounds=20)
+    # Beside other work, elapsed time says who was lucky. The CPU time of one thread hardly changes.
+    clock = time.process_time if threads == 1 and not cores_are_free(1) else time.perf_counter
+    return median_milliseconds(jobs, seconds, 20, clock)
 
 
 def measure_costs(

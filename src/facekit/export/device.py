@@ -1,10 +1,13 @@
 """The hardware that a model is pruned for, timed through its exported file."""
 
 import functools
+import logging
+from collections.abc import Callable
 from dataclasses import replace
 
-from torch import nn
+from torch import Tensor, nn
 
+from facekit.core.errors import FacekitError
 from facekit.core.files import PathLike
 from facekit.evaluation.latency import time_models
 from facekit.evaluation.profile import Profile, measure_profile
@@ -12,20 +15,91 @@ from facekit.export.to_onnx import to_onnx
 from facekit.network import Network
 from facekit.pruning.device import Device
 from facekit.runtime.engine import Compute
+from facekit.runtime.model_file import ModelFile
+from facekit.runtime.quantisation import quantise_on
+from facekit.runtime.sessions.base import Choice
 from facekit.runtime.tuning import choose
 
+log = logging.getLogger(__name__)
 
-def device_for(network: Network, compute: Compute, profile: PathLike | None = None) -> Device:
-    """The machine that a profile came from, or else this one."""
+# int8 must take less than this share of the time, and keep this cosine, with as few layers as possible left in floats.
+WORTH_INT8, INT8_AIM = 0.95, 0.985
+CLEAR_GAIN, SECONDS = 0.7, 0.5
+
+
+def device_for(
+    network: Network,
+    compute: Compute,
+    profile: PathLike | None = None,
+    int8: bool | None = False,
+    parent: ModelFile | None = None,
+) -> Device:
+    """The machine that a profile came from, or else this one. With `int8` None, it is used if it is faster here.
+
+    Times are shares of that of `parent`, the network's own file, in its fastest form.
+    """
     if profile is not None:
         loaded = Profile.load(profile)
         return Device(lambda: loaded)
-    uncut = functools.cache(lambda: to_onnx(network))
-    choice = functools.cache(lambda: choose(uncut(), compute.threads, compute.runtime, compute.precision))
+    bench = _Bench(network, compute, parent)
+    floats = Device(lambda: measure_profile(bench.uncut, bench.compute), bench.float_shares)
+    # The child of an int8 file stays in int8, although that gains nothing more.
+    forced = bool(int8 or (parent and parent.card.quantised))
+    return floats if int8 is False else replace(floats, try_int8=functools.partial(bench.try_int8, forced=forced))
 
-    def latency_shares(modules: list[nn.Module]) -> list[float]:
-        models = [uncut(), *(to_onnx(replace(network, module=module)) for module in modules)]
-        before, *after = time_models(models, [choice()] * len(models), compute.threads)
+
+class _Bench:
+    def __init__(self, network: Network, compute: Compute, parent: ModelFile | None) -> None:
+        self.network, self.compute, self._parent = network, compute.without_int8(), parent
+
+    @functools.cached_property
+    def uncut(self) -> ModelFile:
+        """In floats."""
+        return self._parent if self._parent and not self._parent.card.quantised else to_onnx(self.network)
+
+    def _choice(self, model: ModelFile, precision: str | None = None) -> Choice:
+        return choose(model, self.compute.threads, self.compute.runtime, precision or self.compute.precision)
+
+    def _shares(self, models: list[ModelFile], choice: Choice) -> list[float]:
+        parent = self._parent or self.uncut
+        choices = [self._choice(parent), *[choice] * len(models)]
+        before, *after = time_models([parent, *models], choices, self.compute.threads, SECONDS)
         return [time / before for time in after]
 
-    return Device(lambda: measure_profile(uncut(), compute), latency_shares)
+    def _files(self, modules: list[nn.Module], finish: Callable[[ModelFile], ModelFile]) -> list[ModelFile]:
+        return [finish(to_onnx(replace(self.network, module=module))) for module in modules]
+
+    def float_shares(self, modules: list[nn.Module]) -> list[float]:
+        return self._shares(self._files(modules, lambda model: model), self._choice(self.uncut))
+
+    def try_int8(self, images: Tensor, forced: bool) -> Device | None:
+        inputs = images.cpu().contiguous().numpy()
+        try:
+            quantised = quantise_on(self.uncut, inputs, INT8_AIM)
+            choice = self._choice(quantised.model, "int8")
+        except FacekitError as error:
+            if forced:
+                raise
+            log.info("Staying in floats: %s", error)
+            return None
+        (share,) = self._shares([quantised.model], choice)
+        if share > CLEAR_GAIN and 0 < len(quantised.light) < len(quantised.rounded):
+            # Between normalisations, rounding the input of a light layer can take longer than the layer.
+            forms = [quantised, quantise_on(self.uncut, inputs[:1], None, quantised.in_floats + quantised.light)]
+            shares = self._shares([form.model for form in forms], choice)
+            share, quantised = min(zip(shares, forms, strict=True), key=lambda pair: pair[0])
+        if share > WORTH_INT8 and not forced:
+            log.info("Staying in floats: int8 takes %.0f%% of the time here", 100 * share)
+            return None
+        log.info("int8 takes %.0f%% of the time, in %s", 100 * share, choice.runtime)
+
+        def rounded(model: ModelFile) -> ModelFile:
+            # Only its time matters, so one picture gives the ranges.
+            return quantise_on(model, inputs[:1], None, quantised.in_floats).model
+
+        return Device(
+            lambda: measure_profile(quantised.model, replace(self.compute, precision="int8")),
+            lambda modules: self._shares(self._files(modules, rounded), choice),
+            float_layers=tuple(quantised.in_floats),
+            uncut_share=share,
+        )

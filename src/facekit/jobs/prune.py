@@ -28,7 +28,7 @@ def run(config: DictConfig) -> Comparison | None:
     torch.set_num_threads(usable_cores())
     keep_freed_memory()
     parent, baseline = load_parent(str(config.model))
-    plan = Plan.checked(config, parent)
+    plan = Plan.checked(config, parent, baseline)
     parent.module.to("cuda" if torch.cuda.is_available() else "cpu")
     with tempfile.TemporaryDirectory() as scratch:
         task = task_for(parent, settings.request_of(config, Path(scratch), cutting=True))

@@ -63,7 +63,7 @@ def run(
     target: str | None = None,
 ) -> Result:
     if parent.card.task != RECOGNITION:
-        raise FacekitError(f"{parent.source}: is a detector; only recognisers are quantised")
+        raise FacekitError(f"{parent.source}: is a detector; `facekit prune` with int8=true quantises those")
     # The child is judged in int8, whichever precision turns out fastest here.
     fastest, in_int8 = (replace(pipeline.compute, precision=precision) for precision in (None, "int8"))
     with tempfile.TemporaryDirectory() as folder:

@@ -61,6 +61,16 @@ def compute_of(config: DictConfig) -> Compute:
     return Compute(**{str(key): value for key, value in config.compute.items() if value is not None})
 
 
+def int8_of(config: DictConfig) -> bool | None:
+    """A precision that the user has fixed decides it too."""
+    int8, precision = config.int8, config.compute.precision
+    if int8 not in (None, True, False):
+        raise FacekitError(f"int8 is {int8!r}; it must be true, false or null")
+    if precision and int8 is not None and int8 != (precision == "int8"):
+        raise FacekitError(f"int8={str(int8).lower()} and compute.precision={precision} contradict each other")
+    return precision == "int8" if precision else int8
+
+
 def loading_of(config: DictConfig) -> Loading:
     check_at_least("batch_size", config.batch_size, 2)
     check_at_least("seed", config.seed, 0)

@@ -21,12 +21,13 @@ from facekit.jobs.compress import Plan, compress, save_child
 from facekit.jobs.verdict import judge_tuning, publish
 from facekit.models.fast_cpu import keep_freed_memory
 from facekit.network import Network, read_checkpoint
+from facekit.pruning.graph.surgery import take_state
+from facekit.pruning.team import Team
 from facekit.runtime.model_file import ModelFile
 from facekit.tasks.kinds import task_for
 from facekit.training.mask_callback import STATISTICS_BATCHES, MaskCallback
-from facekit.training.one_process import replace_everywhere
 from facekit.training.timed_checkpoint import TimedCheckpoint
-from facekit.training.trainer import cutting_device, fit, is_main_process, latest_metrics, make_trainer
+from facekit.training.trainer import cutting_device, fit, is_main_process, latest_metrics, make_trainer, team_of
 
 log = logging.getLogger(__name__)
 
@@ -125,12 +126,12 @@ class _Run:
         target = run_folder.target(self.out, "model", name)
         return compress(self.plan, self.task, dense, baseline, target, self._cut_and_finetune, self.module, preface)
 
-    def _cut_and_finetune(self, cut: Callable[[], nn.Module]) -> nn.Module | None:
+    def _cut_and_finetune(self, prune: Callable[[Team], nn.Module]) -> nn.Module | None:
         config, module = self.config, self.module
         module.to(self.trainer.strategy.root_device).before_cut()
         module.to(cutting_device(self.trainer))
         try:
-            replace_everywhere(self.trainer, module.backbone, cut)
+            take_state(module.backbone, prune(team_of(self.trainer)).state_dict())
         except FacekitError as error:
             raise FacekitError(f"{error}. The trained model is {self.out / 'dense.onnx'}") from error
         module.cpu().recipe = replace(

@@ -25,17 +25,20 @@ Widths = dict[str, tuple[int, int]]
 def describe_cut(comparison: Comparison, parent: Network, child: Network, obstacles: Mapping[str, str]) -> Widths:
     """Add what was done to the comparison's facts and notes. Returns each layer's channels before and after."""
     layers = trace_layers(parent.module, parent.example)
-    for facts, network in zip(comparison.facts, (parent, child), strict=True):
-        weights = [weighted(network.module, layer.name).weight for layer in layers]
+    left = {layer.name: layer for layer in trace_layers(child.module, child.example)}
+    for facts, network, names in zip(comparison.facts, (parent, child), ([x.name for x in layers], left), strict=True):
+        weights = [weighted(network.module, name).weight for name in names]
         facts["zero_weights"] = sum(int((weight == 0).sum()) for weight in weights) / sum(map(torch.numel, weights))
     if any(margins := margins_of(weighted(child.module, layers[0].name))):
         comparison.notes.append(f"It takes the same crops, and skips {margins}.")
+    if gone := len(layers) - len(left):
+        comparison.notes.append(f"{gone} layers went with whole blocks; they are those with no channels left.")
     for operator in dict.fromkeys(obstacles.values()):
         held = [name for name in obstacles if obstacles[name] == operator]
         comparison.notes.append(
             f"Left whole because of {operator}: {', '.join(held[:4])}{' and more' * (len(held) > 4)}."
         )
-    return {x.name: (x.filters, len(weighted(child.module, x.name).weight)) for x in layers if not x.depthwise}
+    return {x.name: (x.filters, left[x.name].filters if x.name in left else 0) for x in layers if not x.depthwise}
 
 
 def judge_cut(comparison: Comparison, budget: Budget, estimate: float, measured: bool) -> str:

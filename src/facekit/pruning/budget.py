@@ -6,8 +6,6 @@ from facekit.pruning.graph.layers import Layer
 
 # Writing one activation takes about as long as this many multiply-accumulates.
 MACS_AN_ACTIVATION = 24
-# Runtimes work on this many filters at once, so a detector's output of 2 costs as much as one of 16.
-LANES = 16
 _KINDS = ("macs", "params", "latency", "max_loss")
 
 
@@ -51,30 +49,32 @@ class Budget:
 
 
 class Meter:
-    """Prices a model's layers in a budget's unit, as shares of the uncut model's total."""
+    """Prices a model's layers in a budget's unit, as shares of the parent's total."""
 
     def __init__(self, kind: str | None, uncut: list[Layer], device: Device) -> None:
         self.kind = kind
-        self.unit = {"params": "parameters", "latency": "estimated time"}.get(kind or "", "MACs")
-        self._ms_a_mac: dict[str, float] = {}
-        self._fixed, self._uncut = 0.0, 1.0
-        if kind == "latency" and device.latency_shares is None:
+        self.unit = {"params": "parameters", "latency": "time"}.get(kind or "", "MACs")
+        self._rates = dict.fromkeys((layer.name for layer in uncut), 1.0)
+        self._fixed, self._scale = 0.0, 1.0
+        if kind == "latency":
             times, self._fixed = device.layer_times(uncut)
-            self._ms_a_mac = {layer.name: times[layer.name] / layer.macs for layer in uncut}
-        self._uncut = self.share(uncut)
+            work = {layer.name: sum(self._work(layer)) for layer in uncut}
+            # What the runtime did not time by itself is taken to run at the model's usual speed.
+            usual = (sum(times.values()) or self._fixed) / sum(work.values())
+            self._rates = {name: times[name] / work[name] or usual for name in work}
+        self._scale = (device.uncut_share if kind == "latency" else 1) / self.share(uncut)
+
+    def _work(self, layer: Layer) -> tuple[float, float]:
+        if self.kind == "latency":
+            return layer.macs, MACS_AN_ACTIVATION * layer.activations
+        return layer.parameters if self.kind == "params" else layer.macs, 0
 
     def prices(self, layers: list[Layer]) -> tuple[dict[str, float], dict[str, float], float]:
         """As `CostModel` takes them: what grows with inputs times outputs, with outputs alone, and not at all."""
-        estimated = self.kind == "latency" and not self._ms_a_mac
-
-        def cost(layer: Layer) -> float:
-            if estimated:
-                return layer.macs * (1 + -layer.filters % LANES / layer.filters)
-            return layer.parameters if self.kind == "params" else layer.macs * self._ms_a_mac.get(layer.name, 1)
-
-        whole = {layer.name: cost(layer) / self._uncut for layer in layers}
-        written = {layer.name: MACS_AN_ACTIVATION * layer.activations / self._uncut for layer in layers if estimated}
-        return whole, written, self._fixed / self._uncut
+        whole, written = (
+            {x.name: self._work(x)[part] * self._rates[x.name] * self._scale for x in layers} for part in (0, 1)
+        )
+        return whole, written, self._fixed * self._scale
 
     def share(self, layers: list[Layer]) -> float:
         whole, written, fixed = self.prices(layers)

@@ -9,12 +9,15 @@ from torch import Tensor, nn
 
 from facekit.core.errors import FacekitError
 from facekit.pruning.criteria.base import Criterion, Scores, best
-from facekit.pruning.graph.layers import weighted
+from facekit.pruning.graph.blocks import without_block
+from facekit.pruning.graph.layers import trace_layers, weighted
 from facekit.pruning.graph.surgery import ChannelGroup, Kept, cut, silence
+from facekit.pruning.graph.trimming import trimmed
 from facekit.pruning.probe import Probe
 from facekit.pruning.repair.merging import merge_into_kept
 from facekit.pruning.repair.refit import refit
 from facekit.pruning.repair.statistics import reestimate_batch_norm
+from facekit.pruning.shapes import Parts
 from facekit.pruning.subject import Subject
 
 
@@ -45,16 +48,21 @@ def checked_scores(criterion: Criterion, subject: Subject, groups: list[ChannelG
 
 
 @torch.no_grad()
-def cut_copy(criterion: Criterion, subject: Subject, kept: Kept, refitting: bool) -> nn.Module:
+def cut_copy(criterion: Criterion, subject: Subject, kept: Kept, refitting: bool, parts: Parts) -> nn.Module:
     child = copy.deepcopy(subject.model)
     for name, mask in criterion.weight_masks(subject).items():
         weighted(child, name).weight *= mask.to(subject.probe.example.device)
     if refitting:
         merge_into_kept(child, kept, subject.moments)
     staying = cut(child, kept)
+    for block in parts.blocks:
+        child = without_block(child, block, subject.probe)
     if refitting:
         refit(child, subject.model, subject.layers, staying, subject.probe)
-    return child
+    if not any(parts.margins):
+        return child
+    # Last, so that the refit compares the same positions in both models.
+    return trimmed(child, trace_layers(child, subject.probe.example), subject.probe.example, parts.margins) or child
 
 
 def start_afresh(child: nn.Module, parent: nn.Module, probe: Probe) -> None:

@@ -1,11 +1,12 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
+from torch.utils._pytree import tree_leaves
 
 # Model inputs, and whatever the task's loss needs beside them.
 Batch = tuple[Tensor, Any]
@@ -60,6 +61,19 @@ class Probe:
 
     def miss(self, found: Any, wanted: Any) -> Tensor:
         return self.signal(found, wanted) - self.signal(wanted, wanted)
+
+
+def every_value(output: Any, _: Any = None) -> Tensor:
+    return torch.cat([x.flatten() for x in tree_leaves(output) if isinstance(x, Tensor)])
+
+
+def shape_probe(example: Tensor) -> Probe:
+    """Enough to find which channels are coupled, which only compares outputs."""
+
+    def no_data(*_: Any) -> NoReturn:
+        raise AssertionError("a check has no data")
+
+    return Probe([(example, None)], no_data, no_data, no_data, every_value)
 
 
 @contextmanager

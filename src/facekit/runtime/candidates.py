@@ -11,7 +11,7 @@ from facekit.runtime.conventions import Convention
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.onnx_run import runner
 from facekit.runtime.preprocessing import plain_graph
-from facekit.runtime.rewrites.table import apply_rewrites
+from facekit.runtime.rewrites.table import ROUGH_REWRITES, apply_rewrites
 from facekit.runtime.samples import sample_pixels
 from facekit.runtime.sessions.base import Choice, Session
 from facekit.runtime.sessions.table import open_session, session_class
@@ -57,7 +57,7 @@ def _choices(model: ModelFile, runtimes: list[str], precision: str | None) -> It
 
 def _applicable(model: ModelFile, int8: bool, rewrites: tuple[str, ...]) -> tuple[str, ...]:
     try:
-        return apply_rewrites(plain_graph(model, int8), rewrites)
+        return apply_rewrites(plain_graph(model, int8), [x for x in rewrites if int8 or x not in ROUGH_REWRITES])
     except ValueError:  # A graph whose shapes cannot be had is still tried as it is.
         return ()
 

@@ -1,6 +1,6 @@
-"""Quantising a recogniser: as many layers in 8 bits as its embeddings can bear."""
+"""Quantising a model: as many layers in 8 bits as its outputs can bear."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -35,28 +35,42 @@ class Quantised:
     # The names of the layers in 8 bits, and of those that were too sensitive.
     rounded: list[str]
     in_floats: list[str]
+    # Those of `rounded` that are no 1x1 convolutions.
+    light: list[str]
 
 
 def quantise(model: ModelFile, crops: Sequence[ImageSource], name: str, aim: float = 0.995) -> Quantised:
     """`aim` is the mean cosine to the float model's embeddings that is to be kept on these aligned crops."""
-    if model.card.quantised:
-        raise FacekitError(f"{model.source}: is already quantised")
     faces = Convention.of(model.card).apply(np.stack([read_crop(crop, model.card.crop_size) for crop in crops]))
-    judging = np.arange(len(faces)) % max(2, len(faces) // JUDGING_FACES) == 1
+    result = quantise_on(model, faces, aim)
+    if not result.rounded:
+        raise FacekitError(f"{model.source}: no layer can be in int8 at a cosine of {aim:g}, so nothing was written")
+    card = replace(model.card.child(name), quantised=True)
+    return replace(result, model=ModelFile.in_memory(result.model.parse(), card))
+
+
+def quantise_on(model: ModelFile, inputs: np.ndarray, aim: float | None, floats: Collection[str] = ()) -> Quantised:
+    """From what the graph takes. The layers named in `floats` are left out, and with an `aim`, any that cost too much.
+
+    A model that is in int8 already starts again from its weights as floats.
+    """
+    judging = np.arange(len(inputs)) % max(2, len(inputs) // JUDGING_FACES) == (1 if aim else -1)
     try:
         graph = _simplified(model)
         layers = find_layers(graph)
-        samples = _sample_inputs(graph, list(layers.values()), faces[~judging])
-        roundings = {key: Rounding.fit(x.weights, samples[x.input, x.axis]) for key, x in layers.items()}
-        roundings = _bearable(graph, roundings, faces[judging] if judging.any() else faces, 1 - aim)
+        wanted = {key: layer for key, layer in layers.items() if layer.name not in floats}
+        samples = _sample_inputs(graph, list(wanted.values()), inputs[~judging])
+        roundings = {key: Rounding.fit(x.weights, samples[x.input, x.axis]) for key, x in wanted.items()}
+        if aim:
+            roundings = _bearable(graph, roundings, inputs[judging] if judging.any() else inputs, 1 - aim)
+        result = with_roundings(graph, roundings)
     except (RuntimeError, ValueError) as error:
         raise FacekitError(f"{model.source}: cannot be quantised: {first_line(error)}") from error
-    if not roundings:
-        raise FacekitError(f"{model.source}: no layer can be in int8 at a cosine of {aim:g}, so nothing was written")
     return Quantised(
-        ModelFile.in_memory(with_roundings(graph, roundings), replace(model.card.child(name), quantised=True)),
+        ModelFile.in_memory(result, replace(model.card, quantised=bool(roundings))),
         [layer.name for key, layer in layers.items() if key in roundings],
         [layer.name for key, layer in layers.items() if key not in roundings],
+        [layer.name for key, layer in layers.items() if key in roundings and layer.light],
     )
 
 
@@ -91,13 +105,16 @@ def _bearable(
 ) -> dict[str, Rounding]:
     """Leave out the layers whose rounding alone moves the embeddings most, until the rest move them within budget."""
 
-    def embed(chosen: dict[str, Rounding], count: int) -> np.ndarray:
+    def embed(chosen: dict[str, Rounding], count: int) -> list[np.ndarray]:
         run = runner(with_roundings(graph, chosen))
-        rows = np.stack([run(face[None])[0].ravel() for face in faces[:count]]).astype(np.float64)
-        return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30)
+        outputs = zip(*(run(face[None]) for face in faces[:count]), strict=True)
+        tables = [np.reshape(output, (len(output), -1)).astype(np.float64) for output in outputs]
+        return [rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-30) for rows in tables]
 
     def error(chosen: dict[str, Rounding], count: int = len(faces)) -> float:
-        return float(np.nan_to_num(1 - (embed(chosen, count) * exact[:count]).sum(1).mean(), nan=2))
+        """Of the output that moves most, where a detector has several."""
+        cosines = [(a * b[:count]).sum(1).mean() for a, b in zip(embed(chosen, count), exact, strict=True)]
+        return float(np.nan_to_num(1 - np.min(cosines), nan=2))
 
     exact = embed({}, len(faces))
     if (total := error(roundings)) <= budget:

@@ -12,13 +12,12 @@ from facekit.export.device import device_for
 from facekit.network import Network
 from facekit.pruning.device import Device
 from facekit.pruning.embedding_probe import embedding_probe
-from facekit.pruning.graph.surgery import match_shapes
+from facekit.pruning.graph.surgery import match_shapes, take_state
 from facekit.pruning.probe import Probe
 from facekit.pruning.pruner import Pruner
 from facekit.runtime.engine import Compute
 from facekit.training.host import backbone_of, model_inputs
-from facekit.training.one_process import replace_everywhere
-from facekit.training.trainer import cutting_device
+from facekit.training.trainer import cutting_device, team_of
 
 log = logging.getLogger(__name__)
 
@@ -67,13 +66,13 @@ class CutCallback(pl.Callback):
         model = backbone_of(module, self.backbone)
         # Lightning has just moved the module to the CPU.
         module.to(cutting_device(trainer))
-        replace_everywhere(trainer, model, lambda: self._prune(module, model, trainer))
+        take_state(model, self._prune(module, model, trainer).state_dict())
         module.cpu()
         self._loader = None
 
     def _prune(self, module: pl.LightningModule, model: nn.Module, trainer: pl.Trainer) -> nn.Module:
         probe = self.probe(module) if self.probe else self._embedding_probe(module, model, trainer)
-        pruned = self.pruner.prune(model, probe, self._device(model, probe.example))
+        pruned = self.pruner.prune(model, probe, self._device(model, probe.example), team_of(trainer))
         self.obstacles = pruned.obstacles
         for layer, operator in pruned.obstacles.items():
             log.info("%s is left whole because of %s", layer, operator)

@@ -19,6 +19,7 @@ from facekit.core.errors import FacekitError, first_line
 from facekit.core.parallel import usable_cores
 from facekit.models.fast_cpu import has_fast_bfloat16
 from facekit.network import read_checkpoint, write_checkpoint
+from facekit.pruning.team import ALONE, Team
 
 log = logging.getLogger(__name__)
 
@@ -76,6 +77,10 @@ def fit(
     except SystemExit as error:
         # Lightning leaves with status 1 on Ctrl-C, and with 0, as if all were done, on SIGTERM.
         raise KeyboardInterrupt from error
+
+
+def team_of(trainer: pl.Trainer) -> Team:
+    return Team(trainer.global_rank, trainer.world_size) if torch.distributed.is_initialized() else ALONE
 
 
 def cutting_device(trainer: pl.Trainer) -> torch.device:

@@ -83,6 +83,14 @@ def _reshape(model: nn.Module, name: str, tensors: dict[str, Tensor]) -> None:
     replace_tensors(module, tensors)
 
 
+def take_state(model: nn.Module, state: Mapping[str, Tensor]) -> nn.Module:
+    """Give a model the shapes and the weights of a cut copy of itself, in place."""
+    device = next(model.parameters()).device
+    match_shapes(model, state)
+    model.to(device).load_state_dict(state)
+    return model
+
+
 def sharing_weights(model: nn.Module) -> nn.Module:
     """A copy that costs no memory. It may be cut, which replaces tensors, but not trained or silenced."""
     return copy.deepcopy(model, {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())})

@@ -1,15 +1,14 @@
 """Training without the BatchNorms, whose frozen statistics only cost time: a fifth of a MobileNet's step."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
-from torch.utils._pytree import tree_leaves
 
 from facekit.pruning.graph.layers import Weighted
-from facekit.pruning.probe import evaluating, watching
+from facekit.pruning.probe import evaluating, every_value, watching
 
 
 @torch.no_grad()
@@ -21,15 +20,20 @@ def fold_norms(model: nn.Module, example: Tensor) -> list[str]:
     pairs = _pairs(model, example)
     before = {key: value.clone() for key, value in model.state_dict().items()}
     with evaluating(model):
-        expected = _values(model(example))
+        expected = every_value(model(example))
         for norm, layer in pairs.items():
             _fold(model.get_submodule(norm), model.get_submodule(layer))  # type: ignore[arg-type]
         with skipping(model, list(pairs)):
-            if (_values(model(example)) - expected).norm() <= 0.005 * expected.norm():
+            if (every_value(model(example)) - expected).norm() <= 0.005 * expected.norm():
                 return list(pairs)
     # Something else reads a layer's output, or a layer standardises its weights.
-    model.load_state_dict({key: before.get(key, 0 * value) for key, value in model.state_dict().items()})
+    restore(model, before)
     return []
+
+
+def restore(model: nn.Module, state: Mapping[str, Tensor]) -> None:
+    """Load a state from before the folding. The biases that it added become zeros."""
+    model.load_state_dict({key: state.get(key, torch.zeros_like(x)) for key, x in model.state_dict().items()})
 
 
 @contextmanager
@@ -42,10 +46,6 @@ def skipping(model: nn.Module, names: list[str]) -> Iterator[None]:
     finally:
         for module in modules:
             del module.forward
-
-
-def _values(output: object) -> Tensor:
-    return torch.cat([x.flatten() for x in tree_leaves(output) if isinstance(x, Tensor)])
 
 
 def _pairs(model: nn.Module, example: Tensor) -> dict[str, str]:

@@ -11,7 +11,7 @@ from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.probe import Probe, layer_inputs
 
 STAGES = 3
-FITTING_BATCHES = 4
+FITTING_PICTURES = 64
 
 
 class Hints:
@@ -19,7 +19,8 @@ class Hints:
 
     @torch.no_grad()
     def __init__(self, child: nn.Module, parent: nn.Module, probe: Probe) -> None:
-        layers = trace_layers(parent, probe.example)
+        # The child's, which may lack whole blocks.
+        layers = trace_layers(child, probe.example)
         mixing = [layer.name for layer in layers[1:] if layer.convolution and not layer.depthwise]
         with layer_inputs(parent, set(mixing)) as read:
             parent(probe.example)
@@ -28,7 +29,7 @@ class Hints:
         ours, theirs = (margins_of(model.get_submodule(layers[0].name)) for model in (child, parent))
         self._corner = ours.top - theirs.top, ours.left - theirs.left
         self._height = probe.example.shape[-2] - theirs.top - theirs.bottom if any(ours) else 1
-        images = torch.cat([images for images, _ in probe.batches[:FITTING_BATCHES]])
+        images = torch.cat([images for images, _ in probe.batches])[:FITTING_PICTURES]
         with layer_inputs(child, self.names) as found, layer_inputs(parent, self.names) as wanted:
             child(images), parent(images)
         self._maps: dict[str, tuple[Tensor, Tensor, float]] = {}

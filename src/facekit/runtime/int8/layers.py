@@ -20,6 +20,11 @@ class Layer:
     # [groups, outputs in a group, inputs in a group, kernel].
     weights: np.ndarray
 
+    @property
+    def light(self) -> bool:
+        """Whether it is anything but a 1x1 convolution over all channels, which is where int8 gains most."""
+        return self.axis != 1 or self.weights.shape[0] * self.weights.shape[3] > 1
+
 
 def gemm_to_convolution(model: onnx.ModelProto) -> None:
     """On AVX2, OpenVINO runs a large 8-bit linear layer twice as fast when it is written as a 1x1 convolution."""

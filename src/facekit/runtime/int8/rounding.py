@@ -10,6 +10,8 @@ import numpy as np
 LARGEST_WEIGHT, LARGEST_DEPTHWISE_WEIGHT = 64, 127
 # A channel that was nearly silent in calibration may not be on other faces, so it gets this share of the usual range.
 LEAST_RANGE = 0.1
+# With fewer samples for each input, how the inputs go together is not known well enough to be used.
+SAMPLES_AN_INPUT = 3
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Rounding:
         largest = LARGEST_DEPTHWISE_WEIGHT if weights.shape[1:3] == (1, 1) and groups > 1 else LARGEST_WEIGHT
         steps = np.maximum(np.abs(weights).max((2, 3), keepdims=True), 1e-12) / largest
         whole = np.round(weights / steps)
+        if weights.shape[0] == weights.shape[3] == 1 and len(inputs) >= SAMPLES_AN_INPUT * depth:
+            whole = _compensated((weights / steps)[0, :, :, 0], inputs, largest).reshape(weights.shape)
 
         def mean_output(w: np.ndarray, x: np.ndarray) -> np.ndarray:
             return np.einsum("goik,gi->go", w, x.mean(0).reshape(groups, depth)).ravel()
@@ -44,6 +48,23 @@ class Rounding:
         # Rounding errors do not average out where inputs have a mean, as they do after an activation.
         correction = mean_output(weights, inputs) - mean_output(whole * steps, _on_grid(inputs, step, zero))
         return cls(balance, step, zero, whole.astype(np.int8), steps.ravel(), correction)
+
+
+def _compensated(weights: np.ndarray, inputs: np.ndarray, largest: int) -> np.ndarray:
+    """Round [output, input] one input at a time. Those still to come make up for each error, as far as they predict
+    that input, as in GPTQ (Frantar and others, 2023).
+    """
+    centred = inputs - inputs.mean(0)
+    covariance = (centred.T @ centred).astype(np.float64)
+    covariance += np.eye(len(covariance)) * (0.03 * covariance.diagonal().mean() + 1e-12)
+    lower = np.linalg.cholesky(np.linalg.inv(covariance)).astype(np.float32)
+    whole, errors = weights.T.copy(), np.zeros(weights.shape[::-1], np.float32)
+    for index, row in enumerate(whole):
+        wanted = row - lower[index, :index] @ errors[:index]
+        # The zeros of a mask stay.
+        row[:] = wanted.round().clip(-largest, largest) * (row != 0)
+        errors[index] = (wanted - row) / lower[index, index]
+    return whole.T
 
 
 def _balance(weights: np.ndarray, inputs: np.ndarray) -> np.ndarray:

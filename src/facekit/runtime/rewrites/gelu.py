@@ -2,8 +2,8 @@
 
 `gelu(x) = x (1 + erf(x / sqrt 2)) / 2`. Runtimes approximate erf with an exponential and a division, which in a small
 ConvNeXt-like model take a sixth of the time. Multiplications and additions alone are faster, where the runtime
-compiles them into one loop. The result is within `1e-5 * max(1, |x|)` of GELU: this is the one rewrite whose error
-is above that of float rounding.
+compiles them into one loop. The result is within `1e-5 * max(1, |x|)` of GELU: no other rewrite of a float model has
+an error above that of float rounding.
 """
 
 import functools
@@ -52,12 +52,19 @@ def _polynomial() -> Op:
     return (functools.reduce(lambda total, pair: total * squared + pair, pairs[::-1]) * clipped + 0.5) * "x"
 
 
-POLYNOMIAL = _polynomial()
+def _rough_polynomial() -> Op:
+    """A minimax fit, within 0.009 of GELU: less than the step to which an int8 layer then rounds it."""
+    clipped = Op("Clip", "x", -2.8, 2.8)
+    square = clipped * clipped
+    return (((square * 0.002202589 + -0.04216697) * square + 0.37377701) * clipped + 0.5) * "x"
 
 
-def gelu_to_polynomial(model: onnx.ModelProto) -> bool:
+POLYNOMIAL, ROUGH_POLYNOMIAL = _polynomial(), _rough_polynomial()
+
+
+def gelu_to_polynomial(model: onnx.ModelProto, polynomial: Op = POLYNOMIAL) -> bool:
     # Before opset 11, Clip takes its limits as attributes.
-    return opset_of(model) >= 11 and Editor(model).sweep(functools.partial(_replace, SPELLINGS, POLYNOMIAL))
+    return opset_of(model) >= 11 and Editor(model).sweep(functools.partial(_replace, SPELLINGS, polynomial))
 
 
 def polynomial_to_gelu(model: onnx.ModelProto) -> bool:

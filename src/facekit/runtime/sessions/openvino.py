@@ -1,5 +1,6 @@
 import functools
 import threading
+import time
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from facekit.runtime.sessions.base import Choice, Run, Session, abandon, at_fork
 # For each new picture size, OpenVINO spends about 15 ms generating code, and keeps 2 MB of it on each thread.
 MAX_SHAPES = 8
 # Its counters hold the mean over all runs, the slow first one included.
-PROFILED_RUNS = 200
+PROFILED_RUNS, PROFILED_SECONDS = 200, 1.0
 
 
 @functools.cache
@@ -41,7 +42,7 @@ at_fork(before=_end_idle_threads, after_in_child=_forget_core)
 class OpenVinoSession(Session):
     """Runs one picture at a time: that stays in cache, and a result never depends on its neighbours."""
 
-    REWRITES = ("pointwise", "layer_norm", "gelu")
+    REWRITES = ("pointwise", "layer_norm", "gelu", "rough_gelu")
 
     @classmethod
     def precisions(cls) -> tuple[str, ...]:
@@ -69,8 +70,11 @@ class OpenVinoSession(Session):
         settings = self._settings() | {"PERF_COUNT": True}
         compiled = core().compile_model(self._read(pixels.shape[1:3]), "CPU", settings)
         request = compiled.create_infer_request()
-        for _ in range(PROFILED_RUNS):
+        end = time.monotonic() + PROFILED_SECONDS
+        for run in range(PROFILED_RUNS):
             request.infer(pixels)
+            if run >= PROFILED_RUNS // 10 and time.monotonic() > end:
+                break
         # A fused step may have a name of OpenVINO's own making, so the nodes that went into it are named too.
         steps = compiled.get_runtime_model().get_ops()
         parts = {step.friendly_name: step.rt_info["originalLayersNames"].astype(str) for step in steps}

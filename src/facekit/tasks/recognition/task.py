@@ -119,10 +119,10 @@ class RecognitionTask(Task):
 
     def probe(self, parent: Network, images: int, trained_by: TaskModule | None = None) -> Probe:
         photos = self.splits.train
-        plain = CropDataset(photos.images, self.size, photos.labels)
-        varied = CropDataset(photos.images, self.size, augment=self.request.data.augment)
+        # Calibration too, or the channels that only hard faces use would look idle.
+        varied = CropDataset(photos.images, self.size, photos.labels, self.request.data.augment)
         chosen = torch.randperm(len(photos))[:images]
-        batches = (plain.batch(indices.tolist()) for indices in chosen.split(BATCH))
+        batches = (varied.batch(indices.tolist()) for indices in chosen.split(BATCH))
         trained_head = trained_by.head if isinstance(trained_by, RecognitionModule) else None
         return recognition_probe(
             parent,

@@ -1,0 +1,149 @@
+"""The shape that meets a budget with the least damage: the widths, and which blocks and margins go."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import nn
+
+from facekit.core.parallel import progress
+from facekit.models.window import Margins
+from facekit.pruning.allocation.damage import damage_meter
+from facekit.pruning.allocation.widths import CostModel, Widths, shrinking_widths
+from facekit.pruning.budget import Meter
+from facekit.pruning.criteria.base import Scores
+from facekit.pruning.graph.blocks import Block, without_block
+from facekit.pruning.graph.layers import Layer, trace_layers
+from facekit.pruning.graph.surgery import cut, sharing_weights
+from facekit.pruning.graph.trimming import trimmed
+from facekit.pruning.subject import Subject
+
+# Each block and margin is tried on as many pictures as these many MACs allow, within these limits.
+TRIAL_MACS, TRIAL_PICTURES = 2e10, (16, 128)
+# The damage from a block or a margin is measured before any repair, and that from channels after the refit.
+LEFT_AFTER_REPAIR = 0.4
+
+
+@dataclass(frozen=True)
+class Parts:
+    """What goes whole."""
+
+    blocks: tuple[Block, ...] = ()
+    margins: Margins = Margins()  # noqa: RUF009 (A tuple.)
+
+    def plus(self, other: "Parts") -> "Parts":
+        return Parts(self.blocks + other.blocks, self.margins.plus(other.margins))
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    widths: Widths
+    parts: Parts
+    # Both are estimates: the cost as the meter counts it, and the squared error of the output before recovery.
+    share: float
+    damage: float
+
+
+def shaped(subject: Subject, widths: Widths) -> nn.Module:
+    """A model that is only fit for timing."""
+    model = sharing_weights(subject.model)
+    cut(model, {group: torch.arange(width) for group, width in widths.items()})
+    return model
+
+
+class Shapes:
+    """`curves` give each group's damage at every width. With none, all groups shrink alike."""
+
+    def __init__(
+        self,
+        subject: Subject,
+        meter: Meter,
+        curves: Scores | None,
+        multiple: int,
+        blocks: Sequence[Block] = (),
+        trims: Sequence[Margins] = (),
+    ) -> None:
+        self.subject, self.meter, self.curves, self.multiple = subject, meter, curves, multiple
+        self._choices = [*(Parts((block,)) for block in blocks), *(Parts(margins=step) for step in trims)]
+        self._example = replace(subject.probe, batches=[(subject.probe.example, None)])
+        self._layers = functools.cache(self._trace)
+        self._path = functools.cache(self._widths)
+        self._damage = functools.cache(self._measure)
+
+    def within(self, goal: float) -> Shape:
+        """The smallest there is, if none meets the goal."""
+        best, waiting = self._narrowed(Parts(), 0, goal), list(self._offers)
+        if best.share >= self.meter.share(self.subject.layers) - 1e-9:
+            return best
+        spent = 0.0
+        while waiting:
+            waiting.sort()
+            _, damage, index, before = waiting.pop(0)
+            step = self._choices[index]
+            if damage + spent >= best.damage and best.share <= goal:
+                continue
+            trial = self._narrowed(best.parts.plus(step), spent + damage, goal)
+            if (max(trial.share, goal), trial.damage) < (max(best.share, goal), best.damage):
+                best, spent = trial, spent + damage
+                # A side of the picture can lose another step.
+                waiting += self._offer(index, before.plus(step)) if any(step.margins) else []
+        return best
+
+    def model(self, shape: Shape) -> nn.Module:
+        """One that is only fit for timing."""
+        model = shaped(self.subject, shape.widths)
+        return self._without(shape.parts, model) or model
+
+    @functools.cached_property
+    def _offers(self) -> list[tuple[float, float, int, Parts]]:
+        indices = progress(range(len(self._choices)), "Trying blocks and margins", len(self._choices))
+        return [offer for index in indices for offer in self._offer(index, Parts())]
+
+    def _offer(self, index: int, before: Parts) -> list[tuple[float, float, int, Parts]]:
+        """One more step after `before`, led by its damage for each unit saved. Nothing if it cannot be taken."""
+        after = before.plus(self._choices[index])
+        if not (layers := self._layers(after)):
+            return []
+        saving = self.meter.share(self._layers(before)) - self.meter.share(layers)
+        damage = max(self._damage(after) - self._damage(before), 0)
+        return [(damage / saving, damage, index, before)] if saving > 0 else []
+
+    def _narrowed(self, parts: Parts, damage: float, goal: float) -> Shape:
+        if not self._layers(parts):
+            return Shape({}, parts, float("inf"), float("inf"))
+        path = self._path(parts)
+        widths, share = next((step for step in path if step[1] <= goal), path[-1])
+        damage += sum(float(curve[widths[group]]) for group, curve in (self.curves or {}).items())
+        return Shape(widths, parts, share, damage)
+
+    def _without(self, parts: Parts, model: nn.Module, exactly: bool = False) -> nn.Module | None:
+        for block in parts.blocks:
+            model = without_block(model, block, self.subject.probe if exactly else self._example)
+        example = self._example.example
+        return trimmed(model, trace_layers(model, example), example, parts.margins) if any(parts.margins) else model
+
+    def _trace(self, parts: Parts) -> list[Layer]:
+        gone = {name for block in parts.blocks for name in block.layers}
+        if gone:
+            return [layer for layer in self._layers(replace(parts, blocks=())) if layer.name not in gone]
+        model = self._without(parts, self.subject.model)
+        return trace_layers(model, self._example.example) if model else []
+
+    def _widths(self, parts: Parts) -> list[tuple[Widths, float]]:
+        layers = self._layers(parts)
+        cost = CostModel(self.subject.model, layers, self.subject.groups, *self.meter.prices(layers))
+        return [(widths, cost.total(widths)) for widths in shrinking_widths(cost, self.curves, self.multiple)]
+
+    def _measure(self, parts: Parts) -> float:
+        if parts == Parts():
+            return 0.0
+        model = self._without(parts, self.subject.model, exactly=True)
+        assert model is not None
+        return LEFT_AFTER_REPAIR * self._damage_of(model)
+
+    @functools.cached_property
+    def _damage_of(self) -> Callable[[nn.Module], float]:
+        pieces, (least, most) = self.subject.probe.pieces, TRIAL_PICTURES
+        count = min(max(TRIAL_MACS // sum(layer.macs for layer in self.subject.layers), least), most)
+        return damage_meter(self.subject.model, self.subject.probe, pieces[-max(1, int(count) // len(pieces[0])) :])
