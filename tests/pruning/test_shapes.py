@@ -57,7 +57,7 @@ def test_a_margin_that_nothing_reads_goes_before_any_channel(probe_for, device):
     assert margins_of(child[0]) == (0, 0, 4, 0) and measured_damage(child, model, probe) < 1e-8
 
 
-@pytest.mark.parametrize(("goal", "least", "most"), [(0.7, 1, 1), (0.45, 0.68, 0.75)])
+@pytest.mark.parametrize(("goal", "least", "most"), [(0.7, 1, 1), (0.3, 0.44, 0.5)])
 def test_a_latency_budget_cuts_only_what_int8_leaves(small, probe, device, goal, least, most):
     def stopwatch(factor):
         return lambda models: [factor * macs(model, probe) / macs(small, probe) for model in models]
