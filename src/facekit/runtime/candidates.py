@@ -49,15 +49,18 @@ def _choices(model: ModelFile, runtimes: list[str], precision: str | None) -> It
         for each in offered if precision is None else {precision}.intersection(offered):
             found = True
             yield Choice(runtime, each)
-            if rewrites := _applicable(model, each == "int8", kind.REWRITES):
+            exact = tuple(name for name in kind.REWRITES if name not in ROUGH_REWRITES)
+            if rewrites := _applicable(model, each == "int8", exact):
                 yield Choice(runtime, each, rewrites)
+            if each == "int8" and rewrites and (rough := _applicable(model, True, kind.REWRITES)) != rewrites:
+                yield Choice(runtime, each, rough)
     if not found:
         raise FacekitError(f"{runtimes[0] if len(runtimes) == 1 else 'this machine'} cannot run {precision} here")
 
 
 def _applicable(model: ModelFile, int8: bool, rewrites: tuple[str, ...]) -> tuple[str, ...]:
     try:
-        return apply_rewrites(plain_graph(model, int8), [x for x in rewrites if int8 or x not in ROUGH_REWRITES])
+        return apply_rewrites(plain_graph(model, int8), rewrites)
     except ValueError:  # A graph whose shapes cannot be had is still tried as it is.
         return ()
 

@@ -53,10 +53,12 @@ def _polynomial() -> Op:
 
 
 def _rough_polynomial() -> Op:
-    """A minimax fit, within 0.009 of GELU: less than the step to which an int8 layer then rounds it."""
-    clipped = Op("Clip", "x", -2.8, 2.8)
+    """A minimax fit with half the terms, within 0.001 of GELU: far less than the step to which int8 then rounds it."""
+    clipped = Op("Clip", "x", -3.4, 3.4)
     square = clipped * clipped
-    return (((square * 0.002202589 + -0.04216697) * square + 0.37377701) * clipped + 0.5) * "x"
+    highest, *rest = 1.060081e-05, -0.000416241089, 0.00672118155, -0.0598376181, 0.394308454
+    series = functools.reduce(lambda total, term: (total + term) * square, rest[:-1], square * highest) + rest[-1]
+    return (series * clipped + 0.5) * "x"
 
 
 POLYNOMIAL, ROUGH_POLYNOMIAL = _polynomial(), _rough_polynomial()
