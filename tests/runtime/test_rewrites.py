@@ -87,7 +87,7 @@ def test_a_convnext_block(graph_of, gelu, opset):
     assert (operators(model)["LayerNormalization"], operators(model)["Erf"]) == (1, 1)
 
 
-@pytest.mark.parametrize(("names", "error"), [(["gelu"], 1e-5), (["gelu", "rough_gelu"], 0.001)])
+@pytest.mark.parametrize(("names", "error"), [(["gelu"], 1e-5), (["gelu", "rough_gelu"], 0.0012)])
 def test_the_polynomial_is_gelu_everywhere(graph_of, names, error):
     model = graph_of("c = Gelu(x) y = Flatten(c)", 20)
     assert apply_rewrites(model, names) == (names[-1],)

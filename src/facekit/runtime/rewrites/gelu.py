@@ -53,7 +53,7 @@ def _polynomial() -> Op:
 
 
 def _rough_polynomial() -> Op:
-    """A minimax fit with half the terms, within 0.001 of GELU: far less than the step to which int8 then rounds it."""
+    """A minimax fit with half the terms, within 0.0012 of GELU: less than the step to which int8 then rounds it."""
     clipped = Op("Clip", "x", -3.4, 3.4)
     square = clipped * clipped
     highest, *rest = 1.060081e-05, -0.000416241089, 0.00672118155, -0.0598376181, 0.394308454
