@@ -12,6 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from facekit.core.card import ModelCard
@@ -143,7 +144,7 @@ class Network:
 
 def is_checkpoint(path: PathLike) -> bool:
     """Checkpoints are zip files, and the name is only a hint."""
-    return zipfile.is_zipfile(path) or str(path).lower().endswith((".ckpt", ".pt", ".pth"))
+    return zipfile.is_zipfile(path) or str(path).lower().endswith((".ckpt", ".pt", ".pth", ".safetensors"))
 
 
 def write_checkpoint(checkpoint: dict[str, Any], path: PathLike) -> None:
@@ -163,7 +164,7 @@ def read_checkpoint(path: PathLike) -> dict[str, Any]:
         raise FacekitError(f"{path}: {error.strerror}") from error
     except pickle.UnpicklingError as error:
         raise FacekitError(f"{path}: not a checkpoint of plain tensors; facekit never runs a file's code") from error
-    except (RuntimeError, EOFError, KeyError, IndexError, ValueError) as error:
+    except (RuntimeError, EOFError, KeyError, IndexError, ValueError, SafetensorError) as error:
         raise FacekitError(f"{path}: not a checkpoint, or cut short") from error
 
 

@@ -1,4 +1,4 @@
-"""Recognises the backbones that arcface_torch saves, which are bare weights, by their names and shapes."""
+"""Recognises arcface_torch's backbones and EdgeFace, which are saved as bare weights, by their names and shapes."""
 
 import re
 from collections.abc import Mapping
@@ -41,8 +41,13 @@ def read_backbone(saved: Mapping[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
             "depth": _count(weights, r"blocks\.\d+\.attn\.qkv\.weight"),
         }
         module = FaceVit(**arguments)
+    elif any(key.endswith("xca.temperature") for key in weights):
+        from facekit.models.backbones.edgeface import EdgeFace, read_edgeface
+
+        weights, arguments = read_edgeface(weights)
+        module = EdgeFace(**arguments)
     else:
-        raise ValueError("it is neither facekit's nor an IResNet, MobileFaceNet or ViT of arcface_torch")
+        raise ValueError("it is not facekit's, an EdgeFace, or an IResNet, MobileFaceNet or ViT of arcface_torch")
     module.load_state_dict(weights)
     return module.eval(), arguments
 
