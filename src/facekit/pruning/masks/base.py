@@ -29,7 +29,9 @@ class Masking:
     def targets(self, model: nn.Module, example: Tensor) -> list[str]:
         layers = trace_layers(model, example)
         # The stem, depthwise convolutions and the embedding layer have too few weights to spare.
-        usual = [layer for layer in layers[1:-1] if layer.convolution and not layer.depthwise]
+        inner = [layer for layer in layers[1:-1] if not layer.depthwise]
+        # A linear layer that runs at every position of a map is a 1 x 1 convolution, as most of EdgeFace's are.
+        usual = [layer for layer in inner if layer.convolution or layer.activations > layer.filters]
         return [layer.name for layer in self.layers.select(layers, usual)]
 
     @torch.no_grad()
@@ -37,5 +39,7 @@ class Masking:
         """Set the pruned weights to zero. Returns the share of the targets' weights that are zero."""
         weights = [weighted(model, name).weight for name in targets]
         for weight in weights:
-            weight *= self.rule.mask(weight if weight.ndim == 4 else weight[..., None, None]).view_as(weight)
+            stays = self.rule.mask(weight if weight.ndim == 4 else weight[..., None, None]).view_as(weight)
+            # A product would leave zeros of both signs, which compress worse.
+            weight.masked_fill_(stays.logical_not(), 0)
         return sum(int((weight == 0).sum()) for weight in weights) / sum(weight.numel() for weight in weights)
