@@ -1,7 +1,7 @@
 # @package _global_
-# A small model learns a large one's embeddings. It needs no labels.
+# A small model learns a large one's embeddings. With labels, it also learns that model's class centres.
 defaults:
-  - override /head: none
+  - override /head: adadistill
   - override /optimizer: soap
 
 teacher: ???

@@ -25,6 +25,7 @@ BACKBONES = {
     "timm_vit": [*TIMM, "backbone.name=test_vit"],
     "vit": ["backbone=vit", "backbone.depth=2", "backbone.width=64"],
     "inception": ["backbone=inception", "backbone.input_size=[80,80]"],
+    "compact": ["backbone=compact", "backbone.input_size=[80,80]", "backbone.blocks=[0,1,0]", "backbone.width=0.5"],
     "onnx": [],
     "own": ["backbone._target_=own_net.Net", "~backbone.width", "~backbone.stream", "~backbone.blocks"],
 }

@@ -99,7 +99,8 @@ def loggers_of(config: DictConfig, out: Path) -> list[Any]:
 
 def training_of(config: DictConfig, recipe: Recipe, teacher: Network | None) -> Training:
     make_head = functools.partial(build, config.head) if config.head else None
-    return Training(recipe, make_head, teacher, config.teacher_weight, bool(config.model), config.also_score)
+    lessons = config.teacher_photos, config.teacher_features
+    return Training(recipe, make_head, teacher, config.teacher_weight, bool(config.model), config.also_score, *lessons)
 
 
 def request_of(config: DictConfig, scratch: Path, cutting: bool, training: Training | None = None) -> Request:

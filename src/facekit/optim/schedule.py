@@ -20,15 +20,15 @@ class Schedule:
         if self.minutes is not None:
             check_at_least("minutes", self.minutes, 0.001)
 
-    def done(self, trainer: pl.Trainer, batch: int, seconds: float) -> float:
-        """In the middle of this batch."""
+    def done(self, trainer: pl.Trainer, batch: int, seconds: float, seconds_before: float = 0.0) -> float:
+        """In the middle of this batch. `seconds_before` went on other work before the first step."""
         shares = [0.0]
         if trainer.max_epochs and trainer.max_epochs > 0:
             shares.append((trainer.current_epoch + (batch + 0.5) / trainer.num_training_batches) / trainer.max_epochs)
         if trainer.max_steps > 0:
             shares.append((trainer.global_step + 0.5) / trainer.max_steps)
         if self.minutes:
-            shares.append(seconds / (60 * self.minutes))
+            shares.append(seconds / max(60 * self.minutes - seconds_before, 1e-6))
         return max(shares)
 
     def factor(self, done: float) -> float:

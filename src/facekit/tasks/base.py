@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from facekit.core.errors import check_at_least, check_share
+from facekit.core.errors import FacekitError, check_at_least, check_share
 from facekit.data.loaders import Loading
 from facekit.evaluation.comparison import Comparison
 from facekit.network import Network
@@ -61,9 +61,18 @@ class Training:
     # Whether the network starts from a trained model.
     pretrained: bool
     also_score: Sequence[str] | None
+    # If set, the teacher runs once, on this many photos of each person.
+    teacher_photos: int | None = None
+    # The weight of the inner features that it gave then.
+    teacher_features: float = 0.0
 
     def __post_init__(self) -> None:
         check_at_least("teacher_weight", self.teacher_weight, 0.0)
+        check_at_least("teacher_features", self.teacher_features, 0.0)
+        if self.teacher_photos is not None:
+            check_at_least("teacher_photos", self.teacher_photos, 1)
+        elif self.teacher_features:
+            raise FacekitError("teacher_features needs teacher_photos; set that, or teacher_features=0")
 
 
 @dataclass(frozen=True)

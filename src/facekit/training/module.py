@@ -5,8 +5,8 @@ import json
 import logging
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
-from contextlib import nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -60,6 +60,10 @@ class TaskModule(pl.LightningModule, ABC):
         self._network = network
         self._compiled: Callable[[Tensor], Any] | None = None
         self._seconds, self._clock, self._images, self._epoch_start = 0.0, 0.0, 0, 0.0
+        # Of the run's minutes, the seconds that went before its first step.
+        self._seconds_before = 0.0
+        # The share of the schedule that has passed.
+        self.done = 0.0
         self._loss_was_finite = True
         # Of the epoch in which a resumed run goes on.
         self._batches_done = 0
@@ -131,6 +135,15 @@ class TaskModule(pl.LightningModule, ABC):
         # Lightning does not start an epoch again that a run resumes in.
         self.on_train_epoch_start()
 
+    @contextmanager
+    def before_the_schedule(self) -> Iterator[None]:
+        """For work that counts in the run's minutes, while the learning rate waits. A resume is not charged again."""
+        start = time.monotonic()
+        yield
+        self._clock = self._epoch_start = time.monotonic()
+        if not self.global_step:
+            self._seconds_before = self.trainer.strategy.broadcast(self._clock - start)
+
     def on_train_epoch_start(self) -> None:
         self._weights_change()
         self._images, self._epoch_start = 0, time.monotonic()
@@ -146,7 +159,8 @@ class TaskModule(pl.LightningModule, ABC):
         if schedule.minutes:
             # Clocks differ, and the rate must not.
             self._seconds = self.trainer.strategy.broadcast(self._seconds)
-        done = schedule.done(self.trainer, index, self._seconds)
+        done = schedule.done(self.trainer, index, self._seconds, self._seconds_before)
+        self.done = min(done, 1)
         for group, rate in zip(self.trainer.optimizers[0].param_groups, self._rates, strict=True):
             group["lr"] = rate * schedule.factor(done)
         if done >= 1:
@@ -220,7 +234,7 @@ class TaskModule(pl.LightningModule, ABC):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         self._check_weights()
         checkpoint[RECORD_KEY], checkpoint["seconds"] = self.network.record(), self._seconds
-        checkpoint["optimizer"] = self.recipe.optimizer_name
+        checkpoint["optimizer"], checkpoint["seconds_before"] = self.recipe.optimizer_name, self._seconds_before
 
     def prepare_to_resume(self, checkpoint: dict[str, Any], path: str, epochs: int) -> None:
         """Refuse a checkpoint that does not fit, before the Trainer has written anything, or else take its shapes."""
@@ -239,7 +253,7 @@ class TaskModule(pl.LightningModule, ABC):
         self._network = replace(self._network, card=replace(self._network.card, mean=saved.mean, std=saved.std))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._seconds = checkpoint["seconds"]
+        self._seconds, self._seconds_before = checkpoint["seconds"], checkpoint.get("seconds_before", 0.0)
         progress = checkpoint["loops"]["fit_loop"]
         epochs, batches = progress["epoch_progress"]["current"], progress["epoch_loop.batch_progress"]["current"]
         self._batches_done = batches["processed"] if epochs["processed"] < epochs["started"] else 0

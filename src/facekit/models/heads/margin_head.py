@@ -41,7 +41,7 @@ class MarginHead(nn.Module):
         if ranks != self.shard.ranks:
             whole = self.shard.whole(self.centres.detach())
             self.shard = Shard(self.shard.classes, rank, ranks)
-            self.centres = nn.Parameter(self.shard.own(whole).to(self.centres.device))
+            self.centres = nn.Parameter(self.shard.own(whole).to(self.centres.device), self.centres.requires_grad)
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Tensor:
         """The mean loss over the batches of all processes."""

@@ -14,6 +14,16 @@ STAGES = 3
 FITTING_PICTURES = 64
 
 
+@torch.no_grad()
+def stage_ends(model: nn.Module, example: Tensor) -> list[str]:
+    """At each size of map, from the smallest, the last convolution that mixes channels. Its input is the feature."""
+    mixing = [layer.name for layer in trace_layers(model, example)[1:] if layer.convolution and not layer.depthwise]
+    with layer_inputs(model, set(mixing)) as read:
+        model(example)
+    last_at_height = {read[name].shape[2]: name for name in mixing if read[name].shape[2] > 1}
+    return [last_at_height[height] for height in sorted(last_at_height)]
+
+
 class Hints:
     """The child has lost channels, so a linear map, fitted once, takes its features to its parent's."""
 
@@ -21,11 +31,7 @@ class Hints:
     def __init__(self, child: nn.Module, parent: nn.Module, probe: Probe) -> None:
         # The child's, which may lack whole blocks.
         layers = trace_layers(child, probe.example)
-        mixing = [layer.name for layer in layers[1:] if layer.convolution and not layer.depthwise]
-        with layer_inputs(parent, set(mixing)) as read:
-            parent(probe.example)
-        last_at_height = {read[name].shape[2]: name for name in mixing if read[name].shape[2] > 1}
-        self.names = {last_at_height[height] for height in sorted(last_at_height)[:STAGES]}
+        self.names = set(stage_ends(child, probe.example)[:STAGES])
         ours, theirs = (margins_of(model.get_submodule(layers[0].name)) for model in (child, parent))
         self._corner = ours.top - theirs.top, ours.left - theirs.left
         self._height = probe.example.shape[-2] - theirs.top - theirs.bottom if any(ours) else 1

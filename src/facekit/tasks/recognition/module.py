@@ -16,10 +16,12 @@ from facekit.data.dataset import CropDataset
 from facekit.evaluation.protocols import PairSet, Unseen, images_of
 from facekit.evaluation.verification import Evaluation
 from facekit.models.heads.margin_head import MarginHead
+from facekit.models.heads.teacher_centres import TeacherCentres
 from facekit.network import Network
 from facekit.optim.sampled_rows import SampledRows, has_rows
-from facekit.pruning.probe import unit_embedding
+from facekit.pruning.probe import layer_inputs, unit_embedding
 from facekit.tasks.recognition.centres import start_centres
+from facekit.tasks.recognition.lessons import Lessons
 from facekit.training.module import Recipe, TaskModule
 
 CENTRES = "head.centres"
@@ -30,7 +32,7 @@ class RecognitionModule(TaskModule):
 
     `validation` picks the best checkpoint, and the sets in `also` are only logged. Checkpoints get a threshold from
     `calibrate_on`, which is usually the validation set. With `pretrained`, the class centres start where the backbone
-    puts each person.
+    puts each person. With `lessons`, the teacher runs only before training, and batches come from `NumberedCrops`.
     """
 
     def __init__(
@@ -46,10 +48,12 @@ class RecognitionModule(TaskModule):
         teacher_weight: float = 1.0,
         pretrained: bool = False,
         calibrate_on: PairSet | None = None,
+        lessons: Lessons | None = None,
     ) -> None:
         super().__init__(network, recipe, data, teacher)
         self.head, self.classes, self.teacher_weight = head, list(classes), teacher_weight
-        self.validation, self.calibrate_on, self._centres_unset = validation, calibrate_on, pretrained
+        self.validation, self.calibrate_on, self.lessons = validation, calibrate_on, lessons
+        self._centres_unset = pretrained and not isinstance(head, TeacherCentres)
         self.sets: dict[str, Unseen] = {"val": validation} if validation else {}
         self.sets |= {f"val/{name}": protocol for name, protocol in (also or {}).items()}
         if calibrate_on and calibrate_on is not validation:
@@ -57,12 +61,18 @@ class RecognitionModule(TaskModule):
         self._embedded: dict[int, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         self._sampled: SampledRows | None = None
 
-    def loss(self, batch: tuple[Tensor, Tensor]) -> Tensor:
-        embeddings = self(batch[0])
-        losses = [self.head(embeddings, batch[1])] if self.head else []
+    def loss(self, batch: Sequence[Tensor]) -> Tensor:
+        crops, labels, lessons = batch[0], batch[1], self.lessons
+        with layer_inputs(self.backbone, lessons.student_layers if lessons else set()) as inside:
+            embeddings = self(crops)
+        losses = [(1 - self.done) * lessons.feature_loss(inside, *batch[2:])] if lessons and inside else []
         if self.teacher:
-            distance = (unit_embedding(embeddings) - self._taught(batch[0])).square().sum(1).mean()
-            losses.append(self.teacher_weight * distance)
+            taught = lessons.embeddings(labels, batch[2]) if lessons else self._taught(crops)
+            losses.append(self.teacher_weight * (unit_embedding(embeddings) - taught).square().sum(1).mean())
+            if isinstance(self.head, TeacherCentres) and not lessons:
+                self.head.follow(embeddings, taught, labels)
+        if self.head:
+            losses.append(self.head(embeddings, labels))
         return torch.stack(losses).sum()
 
     @torch.no_grad()
@@ -77,6 +87,9 @@ class RecognitionModule(TaskModule):
         super().before_cut()
         # From here on it trains a child, whose threshold follows its parent's.
         self.calibrate_on = None
+        if self.lessons:
+            # They read channels that are about to go.
+            del self.lessons.features[:]
         if self.head:
             self.head.share_out(0, 1)
 
@@ -91,6 +104,14 @@ class RecognitionModule(TaskModule):
             start_centres(self.head, self.network, self.data)
         self._centres_unset = False
         super().on_train_start()
+        if self.lessons and self.lessons.features:
+            # Compiled code does not call the hooks that read the student's features.
+            self._compiled = None
+        if self.lessons and not self.lessons.prepared:
+            with self.before_the_schedule():
+                self.lessons.prepare(self.recipe.schedule.minutes)
+            if isinstance(self.head, TeacherCentres):
+                self.head.centres.copy_(self.head.shard.own(self.lessons.centres))
 
     def val_dataloader(self) -> Any:
         size = self._network.card.crop_size
@@ -125,11 +146,14 @@ class RecognitionModule(TaskModule):
                 self._network = replace(self._network, card=card)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
+        groups = super().parameter_groups()
+        if self.lessons:
+            groups.append({"params": list(self.lessons.named_parameters("lessons"))})
         if self.head is None:
-            return super().parameter_groups()
+            return groups
         margin = [(name, x) for name, x in self.head.named_parameters("head") if name != CENTRES]
         # The centres come last, where a checkpoint's reader finds them.
-        return [*super().parameter_groups(), {"params": margin}, {"params": [(CENTRES, self.head.centres)]}]
+        return [*groups, {"params": margin}, {"params": [(CENTRES, self.head.centres)]}]
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
         if self.head and self.head.centres.grad is not None and self.head.centres.grad.is_sparse:

@@ -17,11 +17,13 @@ from facekit.evaluation.inheritance import calibrate_child
 from facekit.evaluation.protocols import PairSet, Unseen, images_of, read_protocol
 from facekit.export.mtcnn import export_mtcnn
 from facekit.inference.pipeline import Pipeline
+from facekit.models.heads.teacher_centres import TeacherCentres
 from facekit.network import Network
 from facekit.pruning.probe import Probe
 from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelFile, named_detector
 from facekit.tasks.base import Request, Splits, Task, Training
+from facekit.tasks.recognition.lessons import Lessons, NumberedCrops
 from facekit.tasks.recognition.module import RecognitionModule
 from facekit.tasks.recognition.probe import BATCH, recognition_probe
 from facekit.tasks.recognition.stand_in_head import StandInHead
@@ -62,7 +64,9 @@ class RecognitionTask(Task):
         if training.make_head:
             # Its settings are checked before hours of aligning.
             with torch.random.fork_rng([]):
-                training.make_head(classes=2, embedding_size=2)
+                head = training.make_head(classes=2, embedding_size=2)
+            if isinstance(head, TeacherCentres) and not teacher:
+                raise FacekitError("head=adadistill takes its class centres from a teacher; add teacher=MODEL")
 
     def _aligner(self) -> Pipeline:
         return Pipeline(detector=named_detector(self.request.data.detector) or export_mtcnn())
@@ -95,11 +99,18 @@ class RecognitionTask(Task):
             raise FacekitError(f"{photos.source}: the held-out people have too few photos; raise data.holdout")
         log.info("Training on %s photos of %s people", f"{len(photos):,}", f"{len(photos.names):,}")
         make_head = training.make_head if photos.names else None
+        augment, lessons = self.request.data.augment, None
+        if training.teacher and training.teacher_photos:
+            lessons = Lessons(
+                self.network, training.teacher, photos, training.teacher_photos, training.teacher_features
+            )
         return RecognitionModule(
             self.network,
             training.recipe,
             make_head(classes=len(photos.names), embedding_size=self.network.embedding_size) if make_head else None,
-            CropDataset(photos.images, self.size, photos.labels, self.request.data.augment),
+            NumberedCrops(photos, self.size, augment)
+            if lessons
+            else CropDataset(photos.images, self.size, photos.labels, augment),
             photos.names if make_head else (),
             validation,
             {Path(path).stem: self._scored(path, None, photos)[0] for path in self._other_sets(training)},
@@ -108,6 +119,7 @@ class RecognitionTask(Task):
             pretrained=training.pretrained,
             # A child's threshold follows its parent's, which only `calibrated` knows.
             calibrate_on=tuning if isinstance(tuning, PairSet) and not training.pretrained else None,
+            lessons=lessons,
         )
 
     def _other_sets(self, training: Training) -> list[str]:
