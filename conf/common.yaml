@@ -38,8 +38,8 @@ cut:
 recover:
   minutes: 5
   steps: null
-  lr: 0.01
-  features: 1.0
+  lr: 0.005
+  features: 4.0
 
 # null: from 128 for a heavy model to 1,024 for a light one.
 calibration_images: null

@@ -58,9 +58,9 @@ class Recovery:
     # If set, this many batches in place of a time, which makes a run repeatable.
     steps: int | None = None
     # The size of a step, as a share of each layer's root-mean-square weight.
-    lr: float = 0.01
+    lr: float = 0.005
     # The weight of inner features beside the output. It fades as recovery goes on.
-    features: float = 1.0
+    features: float = 4.0
 
     def __post_init__(self) -> None:
         check_at_least("recover.minutes", self.minutes, 0.0)
