@@ -109,7 +109,8 @@ def test_every_method_prunes_a_detector(facekit, faces, request, portrait, recog
     )
     parent, child = outcome.json.values()
     assert child["zero_weights"] > 0.3 if "mask" in method[0] else child["macs"] < parent["macs"]
-    assert ModelFile.open("less.onnx").card.family == family
+    card = ModelFile.open("less.onnx").card
+    assert card.family == family and card.quantised == ("int8=true" in method)
     assert Pipeline(recogniser, "less.onnx", min_score=0.3).detect(portrait)
     assert "Where they differ most" in (tmp_path / "less.report.html").read_text()
 

@@ -1,7 +1,6 @@
 """The hardware that a model is pruned for, timed through its exported file."""
 
 import functools
-import logging
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -20,11 +19,9 @@ from facekit.runtime.quantisation import quantise_on
 from facekit.runtime.sessions.base import Choice
 from facekit.runtime.tuning import choose
 
-log = logging.getLogger(__name__)
-
 # int8 must take less than this share of the time, and keep this cosine, with as few layers as possible left in floats.
 WORTH_INT8, INT8_AIM = 0.95, 0.985
-CLEAR_GAIN, SECONDS = 0.7, 0.5
+CLEAR_GAIN, SECONDS = 0.7, 0.3
 
 
 def device_for(
@@ -42,10 +39,10 @@ def device_for(
         loaded = Profile.load(profile)
         return Device(lambda: loaded)
     bench = _Bench(network, compute, parent)
-    floats = Device(lambda: measure_profile(bench.uncut, bench.compute), bench.float_shares)
     # The child of an int8 file stays in int8, although that gains nothing more.
     forced = bool(int8 or (parent and parent.card.quantised))
-    return floats if int8 is False else replace(floats, try_int8=functools.partial(bench.try_int8, forced=forced))
+    try_int8 = None if int8 is False else functools.partial(bench.try_int8, forced=forced)
+    return Device(lambda: measure_profile(bench.uncut, bench.compute), bench.float_shares, try_int8)
 
 
 class _Bench:
@@ -77,10 +74,10 @@ class _Bench:
         try:
             quantised = quantise_on(self.uncut, inputs, INT8_AIM)
             choice = self._choice(quantised.model, "int8")
-        except FacekitError as error:
+        except FacekitError:
+            # No layer bears it, or the runtime that was asked for has no int8.
             if forced:
                 raise
-            log.info("Staying in floats: %s", error)
             return None
         (share,) = self._shares([quantised.model], choice)
         if share > CLEAR_GAIN and 0 < len(quantised.light) < len(quantised.rounded):
@@ -89,9 +86,7 @@ class _Bench:
             shares = self._shares([form.model for form in forms], choice)
             share, quantised = min(zip(shares, forms, strict=True), key=lambda pair: pair[0])
         if share > WORTH_INT8 and not forced:
-            log.info("Staying in floats: int8 takes %.0f%% of the time here", 100 * share)
             return None
-        log.info("int8 takes %.0f%% of the time, in %s", 100 * share, choice.runtime)
 
         def rounded(model: ModelFile) -> ModelFile:
             # Only its time matters, so one picture gives the ranges.

@@ -17,6 +17,7 @@ from facekit.runtime.engine import Compute, Engine
 from facekit.runtime.model_file import ModelFile
 from facekit.runtime.onnx_shapes import free_batch_and_widths, free_picture_size
 from facekit.runtime.samples import sample_pixels
+from facekit.runtime.sessions.base import Choice
 
 MIN_AGREEMENT = 0.9999
 
@@ -50,7 +51,8 @@ def check_against_torch(
     reference = replace(network, module=copy.deepcopy(network.module).cpu().eval())
     expected = [reference.module(reference.inputs(feed)) for feed in feeds]
     for runtime in runtimes:
-        engine = Engine(model, Compute(runtime=runtime, precision="fp32"))
+        # As it is written. Rewrites are checked against that whenever they are chosen.
+        engine = Engine(model, Compute(), Choice(runtime, "fp32"))
         for feed, outputs in zip(feeds, expected, strict=True):
             wanted = [x.numpy() for x in (outputs if isinstance(outputs, tuple) else [outputs])]
             least = agreement(*([x.reshape(len(feed), -1) for x in side] for side in (wanted, engine.run(feed))))

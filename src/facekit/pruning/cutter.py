@@ -67,7 +67,8 @@ class Cutter:
         narrowest = {group: round_up(1, group, self.settings.multiple) for group in subject.groups}
         if self.stopwatch:
             (least,) = self.stopwatch(models := [shaped(subject, narrowest)])
-            if least > goal and (in_int8 := self.device.try_int8(self.probe.example)) and in_int8.latency_shares:
+            in_int8 = self.device.try_int8(self.probe.example) if least > goal and self.device.try_int8 else None
+            if in_int8 and in_int8.latency_shares:
                 (least,) = in_int8.latency_shares(models)
         else:
             cost = CostModel(subject.model, subject.layers, subject.groups, *self.meter.prices(subject.layers))

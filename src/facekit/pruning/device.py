@@ -21,7 +21,7 @@ class Device:
     # Some models' times as shares of the parent's. None for another machine, of which we have only a profile.
     latency_shares: Stopwatch | None = None
     # Given some of the model's inputs, the same hardware running int8, or None if that is not worth it.
-    try_int8: Callable[[Tensor], "Device | None"] = lambda _: None
+    try_int8: Callable[[Tensor], "Device | None"] | None = None
     # In int8, the layers that stay in floats all the same. None if all do.
     float_layers: tuple[str, ...] | None = None
     # The uncut model's time as a share of the parent's. It is less than 1 in int8.

@@ -25,6 +25,8 @@ from facekit.pruning.team import ALONE, Team
 log = logging.getLogger(__name__)
 
 LOSS_TRIALS, FIRST_TRIAL_SHARE = 6, 0.7
+# On how many pictures int8 is tried.
+INT8_TRIAL = 24
 
 
 @dataclass(frozen=True)
@@ -98,8 +100,11 @@ class Pruner:
         """All that recovery starts from, as plain data. `progress` is None if there is nothing to recover."""
         if self.criterion is None:
             return {"outcome": {}, "weights": _on_cpu(parent), "progress": {}}
-        if self.budget.kind == "latency":
-            device = device.try_int8(torch.cat(probe.pieces[:3])[:24]) or device
+        if self.budget.kind == "latency" and device.try_int8:
+            log.info("Timing the model in int8")
+            in_int8 = device.try_int8(torch.cat(probe.pieces[:INT8_TRIAL])[:INT8_TRIAL])
+            log.info(f"It takes {in_int8.uncut_share:.0%} of the time" if in_int8 else "It gains nothing here")
+            device = in_int8 or device
         cutter = Cutter(self._cutting, self.criterion, parent, probe, device)
         if self.budget.max_loss is None:
             child = cutter.by_own_rule() if self.budget.share is None else cutter.to_budget(self.budget.share)

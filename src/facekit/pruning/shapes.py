@@ -20,7 +20,7 @@ from facekit.pruning.graph.trimming import trimmed
 from facekit.pruning.subject import Subject
 
 # Each block and margin is tried on as many pictures as these many MACs allow, within these limits.
-TRIAL_MACS, TRIAL_PICTURES = 2e10, (16, 128)
+TRIAL_MACS, TRIAL_PICTURES = 1.4e10, (16, 128)
 # The damage from a block or a margin is measured before any repair, and that from channels after the refit.
 LEFT_AFTER_REPAIR = 0.35
 

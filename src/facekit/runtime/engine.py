@@ -35,9 +35,9 @@ class Compute:
 class Engine:
     """A model on the runtime that suits it. One call gets all of the threads."""
 
-    def __init__(self, model: ModelFile, compute: Compute) -> None:
+    def __init__(self, model: ModelFile, compute: Compute, choice: Choice | None = None) -> None:
         self.model, self.compute = model, compute
-        self.choice: Choice = choose(model, compute.threads, compute.runtime, compute.precision)
+        self.choice: Choice = choice or choose(model, compute.threads, compute.runtime, compute.precision)
         self._sessions: Once[bool, Session] = Once(partial(open_session, model, self.choice, compute.threads))
         self._shared = False
 

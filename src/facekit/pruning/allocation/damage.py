@@ -112,7 +112,7 @@ def damage_curves(
             bases[member] = [matrix.to(probe.example) for matrix in basis]
     errors: dict[ChannelGroup, list[Tensor]] = {group: [] for group in rankings}
     pieces = probe.pieces
-    for seen in _observe(model, list(rankings), probe, pieces[: max(1, len(pieces) // 2)], "Predicting damage"):
+    for seen in _observe(model, list(rankings), probe, pieces[: max(1, len(pieces) // 3)], "Predicting damage"):
         for group in rankings:
             effects = []
             for member in group.consumers:
