@@ -3,7 +3,7 @@
     run MODEL --crops DIR --out DIR --methods ... [KEY=VALUE ...]     prunes, and skips the files that exist
     report MODEL --out DIR --data DIR                                scores every file on LFW and CFP, and times them
 
-The methods are
+`run` takes a detector too, with scenes as its --crops; scripts/pipeline_table.py scores those results. The methods are
     facekit               `facekit prune` with budget.latency
     tp                    Torch-Pruning's best cut, and AdamW at its best rate; finding those is not counted in its time
     tp+recovery           the same cut, and facekit's recovery
@@ -73,13 +73,15 @@ def run_peer(config, options, with_recovery):
     keep_freed_memory()
     parent, file = load_parent(config.model)
     plan, dense = Plan.checked(config, parent, file), parent.module.to(memory_format=torch.channels_last)
-    probe = task_for(parent, request_of(config, options.out, cutting=True)).probe(parent, plan.calibration_images)
+    task = task_for(parent, request_of(config, options.out, cutting=True))
+    probe = task.probe(parent, plan.calibration_images)
     # Both of its rows start from one cut.
     saved, record = (options.out / f"tp_{options.share}.{suffix}" for suffix in ("ckpt", "json"))
     if not record.exists():
         device = plan.device.try_int8(torch.cat(probe.pieces[:3])) or plan.device
         layers = trace_layers(dense, probe.example)
-        ignored = [x.name for x in layers if x is layers[-1] or options.peer_layers not in x.name]
+        # Cutting the narrowest layers, among which are a detector's outputs, destroys a model.
+        ignored = [x.name for x in layers if x is layers[-1] or x.filters <= 20 or options.peer_layers not in x.name]
         parent.child(peer.best_cut(dense, probe, ignored, options.share, device.latency_shares), "tp").save(saved)
         record.write_text(json.dumps(device.float_layers))
     child, float_layers = Network.load(saved), json.loads(record.read_text())
@@ -90,7 +92,8 @@ def run_peer(config, options, with_recovery):
         lr = options.peer_lr or peer.best_rate(child.module, dense, probe)
         print(f"Distilled for {peer.distil(child.module, dense, probe, lr, peer.for_minutes(minutes))} steps")
     model = export(child)
-    (model if float_layers is None else to_int8(model, probe, float_layers)).save(config.out)
+    model = model if float_layers is None else to_int8(model, probe, float_layers)
+    task.calibrated(file, model, plan.compute).save(config.out)
 
 
 def score(file, data, cache):
