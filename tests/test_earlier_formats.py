@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from facekit import Gallery, Pipeline
 from facekit.core.image import read_image
+from facekit.models.onnx_graph.reader import read_graph
 from facekit.network import Network
 
 CARD = """{"name": "old", "task": "recognition", "family": null, "input_size": [112, 112], "colour": "RGB",
@@ -124,6 +125,21 @@ def test_a_trained_backbone_s_checkpoint_loads_whole(tmp_path):
     network = Network.load(tmp_path / "old.ckpt")
     assert all(value.equal(state[key]) for key, value in network.module.state_dict().items())
     assert (network.embedding_size, network.card.licence, network.card.calibration.threshold) == (32, "ours", 0.9)
+
+
+def test_a_run_on_an_import_resumes_with_the_graph_that_it_saved(facekit, tiny, att, monkeypatch):
+    def with_other_layers(*arguments):
+        graph, state = read_graph(*arguments)
+        graph["nodes"][0]["layer"] = "earlier"
+        return graph, {key.replace("first.", "earlier."): value for key, value in state.items()}
+
+    run = [f"model={tiny}", f"data.root={att}", "out=run", "data.holdout=0.3", "resume=auto"]
+    with monkeypatch.context() as patch:
+        patch.setattr("facekit.network.read_graph", with_other_layers)
+        patch.setattr("facekit.network.FORMAT_VERSION", 1)
+        assert facekit("train", *run, "trainer.max_epochs=1").status == 0
+    assert facekit("train", *run, "trainer.max_epochs=2").status == 0
+    assert "backbone.earlier.weight" in torch.load("run/checkpoints/last.ckpt")["state_dict"]
 
 
 def test_a_profile_steers_a_cut(facekit, model, att, tmp_path):

@@ -31,7 +31,7 @@ from facekit.runtime.model_file import ModelFile
 from facekit.runtime.preprocessing import plain_graph
 from facekit.runtime.samples import sample_pixels
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD_KEY = "facekit"
 WEIGHT_PREFIX = "backbone."
 
@@ -89,7 +89,10 @@ class Network:
         """From a checkpoint, or from anything that names an ONNX model."""
         if not is_checkpoint(path):
             return cls.from_onnx(ModelFile.open(path))
-        checkpoint = read_checkpoint(path)
+        return cls._from_checkpoint(read_checkpoint(path), path)
+
+    @classmethod
+    def _from_checkpoint(cls, checkpoint: dict[str, Any], path: PathLike) -> Self:
         try:
             if RECORD_KEY not in checkpoint:
                 module, arguments = read_backbone(checkpoint)
@@ -111,6 +114,15 @@ class Network:
             )
         except (KeyError, TypeError, ValueError, RuntimeError, AttributeError) as error:
             raise FacekitError(f"{path}: not a checkpoint that facekit reads: {first_line(error)}") from error
+
+    def resuming(self, checkpoint: dict[str, Any], path: PathLike) -> Self:
+        """Format 1 read an ONNX file into other layers, so such a run goes on with the graph that it saved."""
+        if not isinstance(self.module, OnnxGraph) or RECORD_KEY not in checkpoint:
+            return self
+        saved = self._from_checkpoint(checkpoint, path)
+        if json.loads(checkpoint[RECORD_KEY])["format_version"] > 1 or saved.architecture != self.architecture:
+            return self
+        return replace(self, module=saved.module, arguments=saved.arguments)
 
     def record(self) -> str:
         """What a checkpoint holds beside the weights."""

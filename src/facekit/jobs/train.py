@@ -66,8 +66,14 @@ class _Run:
             self.start = Network.load(str(config.model))
         teacher = load_checked(str(config.teacher))[0] if config.teacher else None
         network = settings.network_of(config, out.name, self.start, teacher)
+        if self.checkpoint:
+            network = network.resuming(self.checkpoint, str(self.resume))
         self.plan = Plan.checked(config, network)
         self.masking, self.cutting = self.plan.pruner.masking, self.plan.pruner.criterion is not None
+        if config.int8 and not self.cutting:
+            raise FacekitError(
+                "int8=true is for a run that cuts filters; otherwise use `facekit export --int8` after it"
+            )
         self.trainer = self._trainer(out)
         training = settings.training_of(config, recipe, teacher)
         self.task = task_for(network, settings.request_of(config, scratch, self.cutting, training))
