@@ -10,6 +10,7 @@ from facekit import FacekitError
 from facekit.evaluation import comparison
 from facekit.models.onnx_graph.operators import OPERATORS
 from facekit.runtime.model_file import ModelFile
+from facekit.runtime.sessions.base import Choice
 
 QUICK = ["calibration_images=16", "cut.steps=1", "recover.steps=0", "data.holdout=0.4", "compute.runtime=onnxruntime"]
 
@@ -67,6 +68,9 @@ def test_a_missed_latency_is_said_and_both_commands_time_as_asked(request, monke
 def test_a_latency_budget_spends_int8_first_and_its_result_can_be_worked_on(facekit, prune, att, monkeypatch, tmp_path):
     # The time is the file's size, of which int8 leaves about a third.
     monkeypatch.setattr("facekit.export.device.time_models", lambda models, *_: [len(x.content) for x in models])
+    monkeypatch.setattr(
+        "facekit.export.device.choose", lambda x, *_: Choice("onnxruntime", "int8" if x.card.quantised else "fp32")
+    )
     parent, child = prune("budget.latency=0.5", "recover.steps=2", "--json").json.values()
     assert ModelFile.open("m.onnx").card.quantised and child["macs"] == parent["macs"] and child["agreement"] > 0.99
     assert prune("model=m.onnx", "out=again.onnx", "budget.latency=0.7", "recover.steps=2").status == 0

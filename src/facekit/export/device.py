@@ -1,6 +1,7 @@
 """The hardware that a model is pruned for, timed through its exported file."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -15,7 +16,7 @@ from facekit.network import Network
 from facekit.pruning.device import Device
 from facekit.runtime.engine import Compute
 from facekit.runtime.model_file import ModelFile
-from facekit.runtime.quantisation import quantise_on
+from facekit.runtime.quantisation import Quantised, quantise_on
 from facekit.runtime.sessions.base import Choice
 from facekit.runtime.tuning import choose
 
@@ -71,20 +72,22 @@ class _Bench:
 
     def try_int8(self, images: Tensor, forced: bool) -> Device | None:
         inputs = images.cpu().contiguous().numpy()
+
+        def timed(form: Quantised) -> tuple[float, Quantised, Choice]:
+            # As inference will choose, which for a detector also counts the cost of changing the picture's size.
+            choice = self._choice(form.model, "int8" if forced else None)
+            return self._shares([form.model], choice)[0] if choice.precision == "int8" else math.inf, form, choice
+
         try:
-            quantised = quantise_on(self.uncut, inputs, INT8_AIM)
-            choice = self._choice(quantised.model, "int8")
+            share, quantised, choice = best = timed(quantise_on(self.uncut, inputs, INT8_AIM))
         except FacekitError:
-            # No layer bears it, or the runtime that was asked for has no int8.
             if forced:
                 raise
             return None
-        (share,) = self._shares([quantised.model], choice)
         if share > CLEAR_GAIN and 0 < len(quantised.light) < len(quantised.rounded):
             # Between normalisations, rounding the input of a light layer can take longer than the layer.
-            forms = [quantised, quantise_on(self.uncut, inputs[:1], None, quantised.in_floats + quantised.light)]
-            shares = self._shares([form.model for form in forms], choice)
-            share, quantised = min(zip(shares, forms, strict=True), key=lambda pair: pair[0])
+            fewer = timed(quantise_on(self.uncut, inputs, None, quantised.in_floats + quantised.light))
+            share, quantised, choice = min(best, fewer, key=lambda trial: trial[0])
         if share > WORTH_INT8 and not forced:
             return None
 
