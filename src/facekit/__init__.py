@@ -10,8 +10,10 @@ for _switch in (
     "OPENVINO_TELEMETRY_OPTOUT",
     "NO_ALBUMENTATIONS_UPDATE",
     "HF_HUB_DISABLE_TELEMETRY",
+    "MLFLOW_DISABLE_TELEMETRY",
 ):
     os.environ.setdefault(_switch, "1")
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
 if TYPE_CHECKING:
     from facekit.core.errors import FacekitError

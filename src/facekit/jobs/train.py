@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytorch_lightning as pl
 from omegaconf import DictConfig
+from pytorch_lightning.loggers import WandbLogger
 from torch import nn
 
 from facekit.core.errors import FacekitError, check_at_least
@@ -40,7 +41,13 @@ def run(config: DictConfig, out: Path, preface: str | None = None) -> Comparison
     if not is_main_process():
         logging.getLogger("facekit").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as scratch:
-        return _Run(config, out, Path(scratch)).finish(preface)
+        job = _Run(config, out, Path(scratch))
+        comparison = job.finish(preface)
+    for logger in job.trainer.loggers:
+        # Lightning leaves its run open: a sweep's next job would log into it, and its last words would go to stdout.
+        if isinstance(logger, WandbLogger):
+            logger.experiment.finish()
+    return comparison
 
 
 class _Run:
