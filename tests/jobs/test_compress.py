@@ -43,7 +43,7 @@ def test_a_bad_setting_is_refused_before_the_photos_are_read(request, contents, 
 
 
 def test_a_mask_with_no_targets_is_refused_before_training(facekit, att, contents):
-    small = ["backbone.depth=1", "backbone.width=32", "trainer.max_epochs=1"]
+    small = ["backbone.depth=1", "backbone.width=32", "layers.min_params=1e9", "trainer.max_epochs=1"]
     facekit("train", f"data.root={att}", "experiment=vit", "pruning=dynamic_mask", *small).refused("select no layer")
     assert not contents()
 

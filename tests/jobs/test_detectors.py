@@ -86,7 +86,7 @@ def test_an_import_is_fine_tuned_on_boxes_and_keeps_its_landmarks(facekit, detec
 @pytest.mark.parametrize(
     ("family", "method"),
     [
-        ("yunet", ["pruning=dynamic_mask"]),
+        ("yunet", ["pruning=dynamic_mask", "pruning.mask.r_set=0.5"]),
         ("scrfd", ["pruning=gradient_count", "budget.macs=0.8", "int8=true"]),
         ("yunet", ["pruning=feature_svd"]),
         (

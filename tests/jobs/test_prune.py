@@ -73,6 +73,7 @@ def test_masks_alone_are_never_called_faster_in_macs(facekit, tiny, att):
         f"data.root={att}",
         "out=m.onnx",
         "pruning=dynamic_mask",
+        "pruning.mask.r_set=0.4",
         "data.holdout=0.3",
         *QUICK,
         "--json",

@@ -40,9 +40,9 @@ def test_a_masked_run_learns_and_leaves_everything(facekit, att, tmp_path):
     assert outcome.status == 0 and "Left out faces/s1/broken.jpg" in outcome.err
     losses = [float(line.split("train/loss ")[1][:6]) for line in outcome.err.splitlines() if "train/loss" in line]
     assert losses[-1] < 0.9 * losses[0]
-    assert yaml.safe_load((tmp_path / "run/config.yaml").read_text())["pruning"]["mask"]["r_set"] == 0.4
+    assert yaml.safe_load((tmp_path / "run/config.yaml").read_text())["pruning"]["mask"]["r_set"] == 0.1
     assert json.loads((tmp_path / "run/metrics.json").read_text())["training"]["val/accuracy"] > 0.5
-    assert min(zeros(f"run/{name}.ckpt") for name in ("checkpoints/best", "checkpoints/last", "model")) >= 0.4
+    assert min(zeros(f"run/{name}.ckpt") for name in ("checkpoints/best", "checkpoints/last", "model")) >= 0.1
     assert ModelFile.open("run/model.onnx").card.calibration.people == 10
     assert facekit("export", "run/checkpoints/best.ckpt", "--out", "best.onnx").status == 0
     assert facekit("verify", att / "s1/1.png", att / "s1/1.png", "--aligned", "--model", "best.onnx").status == 0

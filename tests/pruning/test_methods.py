@@ -44,7 +44,7 @@ def test_mask_settings():
 
 def test_masks_spare_stem_depthwise_and_embedding_unless_named(small, probe):
     assert Masking(DynamicMask()).targets(small, probe.example) == ["expand.0", "project.0", "down.0"]
-    named = Masking(DynamicMask(), LayerSelector(names=["depthwise*", "embed"]))
+    named = Masking(DynamicMask(r_set=0.4), LayerSelector(names=["depthwise*", "embed"]))
     assert named.apply(small, named.targets(small, probe.example)) >= 0.4
     assert (small.embed.weight == 0).any() and (small.down[0].weight != 0).all()
 

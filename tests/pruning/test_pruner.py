@@ -111,7 +111,9 @@ def test_each_part_of_the_recipe_lowers_the_error(small, probe, probe_for, devic
 
 def test_masks_and_cuts_combine(small, probe, device):
     child = (
-        replace(PLAIN, masking=Masking(DynamicMask()), recovery=Recovery(steps=12)).prune(small, probe, device).model
+        replace(PLAIN, masking=Masking(DynamicMask(r_set=0.4)), recovery=Recovery(steps=12))
+        .prune(small, probe, device)
+        .model
     )
     assert share(child, small, probe) <= 0.4 and (child.down[0].weight == 0).float().mean() >= 0.4
 

@@ -70,7 +70,7 @@ def fit(module, data, callbacks, **settings):
 
 def test_epochs_train_dense_and_validate_masked(data):
     module = Theirs()
-    fit(module, data, [MaskCallback(Masking(DynamicMask()), backbone="net")], max_epochs=3)
+    fit(module, data, [MaskCallback(Masking(DynamicMask(r_set=0.4)), backbone="net")], max_epochs=3)
     assert [zeros >= 0.4 for zeros in module.trained] == [False] * 4 + [True, False, False, False] * 2
     assert len(module.validated) == 3 and min(module.validated) >= 0.4
     assert module.net[3].running_mean.allclose(module.net[:3](data.tensors[0]).mean((0, 2, 3)), atol=1e-5)
@@ -87,7 +87,7 @@ def test_epochs_train_dense_and_validate_masked(data):
 )
 def test_an_epoch_that_ends_early_is_masked_too(data, ending):
     module = Theirs()
-    fit(module, data, [MaskCallback(Masking(DynamicMask()), backbone="net")], **ending)
+    fit(module, data, [MaskCallback(Masking(DynamicMask(r_set=0.4)), backbone="net")], **ending)
     assert min([*module.validated, module.zeros()]) >= 0.4
 
 
@@ -95,7 +95,7 @@ def test_an_epoch_that_ends_early_is_masked_too(data, ending):
 def test_a_cut_follows_the_fit_and_the_module_trains_on(data, budget):
     module = Theirs()
     pruner = Pruner(FeatureSvd(0.5), budget, recovery=Recovery(steps=3), multiple=4)
-    fit(module, data, [MaskCallback(Masking(DynamicMask()), "net"), CutCallback(pruner, "net")], max_epochs=1)
+    fit(module, data, [MaskCallback(Masking(DynamicMask(r_set=0.4)), "net"), CutCallback(pruner, "net")], max_epochs=1)
     weight = module.net[2].weight.detach().clone()
     assert weight.numel() < 0.6 * 32 * 16 * 9
     fit(module, data, [], max_epochs=1)
@@ -105,7 +105,7 @@ def test_a_cut_follows_the_fit_and_the_module_trains_on(data, budget):
 def test_a_frozen_batch_norm_keeps_its_statistics_under_a_mask(data):
     module = Theirs()
     module.net[3].eval().running_mean.fill_(0.25)
-    fit(module, data, [MaskCallback(Masking(DynamicMask()), backbone="net")], max_epochs=2)
+    fit(module, data, [MaskCallback(Masking(DynamicMask(r_set=0.4)), backbone="net")], max_epochs=2)
     assert module.zeros() >= 0.4 and module.net[3].running_mean.eq(0.25).all()
 
 

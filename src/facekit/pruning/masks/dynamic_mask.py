@@ -43,9 +43,9 @@ class DynamicMask(MaskRule):
         MaskCallback(Masking(DynamicMask(r_set=0.6)), backbone="net")
     """
 
-    r_channel: float = 0.3
-    r_spatial: float = 0.3
-    r_set: float = 0.4
+    r_channel: float = 0.075
+    r_spatial: float = 0.075
+    r_set: float = 0.1
     threshold: float = 0.0
     merge: str = "all"
     channels: str = "output"
