@@ -21,8 +21,8 @@ from facekit.pruning.subject import Subject
 
 # Each block and margin is tried on as many pictures as these many MACs allow, within these limits.
 TRIAL_MACS, TRIAL_PICTURES = 1.4e10, (16, 128)
-# The damage from a block or a margin is measured before any repair, and that from channels after the refit.
-LEFT_AFTER_REPAIR = 0.35
+# Recovery leaves about 0.4 of the damage that is measured for a margin, and 0.67 of what is predicted for channels.
+LEFT_AFTER_REPAIR = 0.6
 
 
 @dataclass(frozen=True)
