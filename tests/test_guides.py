@@ -82,11 +82,11 @@ def test_photos_to_gallery(follow, facekit, recogniser, portraits, yunet):
 def test_twice_as_fast(follow, shared, tmp_path):
     shutil.copy(shared / "data/models/mobilefacenet_casia.onnx", tmp_path / "theirs.onnx")
     (tmp_path / "photos").rename(tmp_path / "faces"), (tmp_path / "others").rename(tmp_path / "people")
-    # With no time to recover, half the latency would leave a model too poor for `calibrate` to accept.
+    # With no time to recover, half the latency in floats would leave a model too poor for `calibrate` to accept.
     said = follow("twice-as-fast.md", MORE_FOR_PRUNE="budget.latency=0.62 calibration_images=40")
     assert "Accuracy was not measured" in said
     report = json.loads((tmp_path / "fast.report.json").read_text())
-    assert report["child"]["macs"] < 0.8 * report["parent"]["macs"] and (tmp_path / "accuracy.html").exists()
+    assert report["child"]["bytes"] < 0.8 * report["parent"]["bytes"] and (tmp_path / "accuracy.html").exists()
 
 
 def test_new_criterion(follow, tiny, att, tmp_path):

@@ -22,6 +22,7 @@ from facekit.pruning.graph.layers import LayerSelector
 from facekit.pruning.graph.surgery import silence
 from facekit.pruning.masks.base import Masking
 from facekit.pruning.masks.dynamic_mask import DynamicMask
+from facekit.pruning.shapes import Parts
 
 
 def test_ties_keep_the_lower_index():
@@ -102,7 +103,7 @@ def test_gradient_count_changes_nothing_and_coupled_layers_vote(subject):
 def test_the_zero_variant_zeroes_what_it_does_not_count(subject, refit):
     subject, criterion = replace(subject, groups=subject.groups[1:]), GradientCount(variant="zero")
     kept = choose_channels(criterion, subject, lambda group, _: group.width - 4)
-    child = cut_copy(criterion, subject, kept, refit)
+    child = cut_copy(criterion, subject, kept, refit, Parts())
     counted = criterion.weight_masks(subject)["down.0"][kept[subject.groups[-1]]]
     assert (child.down[0].weight != 0).equal(counted) and not counted.all()
 
@@ -111,7 +112,9 @@ def test_a_criterion_remembers_nothing(subject):
     used = GradientCount(variant="zero")
     used.scores(replace(subject, targets=frozenset(["down.0"]), groups=subject.groups[2:]), subject.groups[2:])
     kept = {subject.groups[1]: torch.arange(8)}
-    first, second = (cut_copy(x, subject, kept, False).state_dict() for x in (used, GradientCount(variant="zero")))
+    first, second = (
+        cut_copy(x, subject, kept, False, Parts()).state_dict() for x in (used, GradientCount(variant="zero"))
+    )
     assert vars(used) == vars(GradientCount(variant="zero")) and all(first[key].equal(second[key]) for key in first)
 
 
