@@ -91,13 +91,15 @@ class _Bench:
         if share > WORTH_INT8 and not forced:
             return None
 
-        def rounded(model: ModelFile) -> ModelFile:
-            # Only its time matters, so one picture gives the ranges.
-            return quantise_on(model, inputs[:1], None, quantised.in_floats).model
+        def shares(modules: list[nn.Module]) -> list[float]:
+            # Only their time matters, so one picture gives the ranges.
+            files = self._files(modules, lambda model: quantise_on(model, inputs[:1], None, quantised.in_floats).model)
+            # Changing the picture's size costs a smaller detector no less, which may tip inference back to floats.
+            return self._shares(files, choice if forced or self.network.card.input_size else self._choice(files[0]))
 
         return Device(
             lambda: measure_profile(quantised.model, replace(self.compute, precision="int8")),
-            lambda modules: self._shares(self._files(modules, rounded), choice),
+            shares,
             float_layers=tuple(quantised.in_floats),
             uncut_share=share,
         )
