@@ -171,3 +171,13 @@ def test_reconstruction_agrees_with_solving_every_candidate_anew():
         order.append(min(kept, key=lambda j: error([k for k in kept if k != j])))
         kept.remove(order[-1])
     assert elimination_order(covariance, sensitivity).argsort().tolist() == order + kept
+
+
+def test_a_wide_stream_with_several_readers_is_ranked_on_several_threads():
+    variances, threads = torch.arange(1.0, 257).double(), torch.get_num_threads()
+    torch.set_num_threads(2)
+    try:
+        order = elimination_order(variances.diag().repeat(6, 1, 1), torch.eye(256).double().repeat(6, 1, 1))
+    finally:
+        torch.set_num_threads(threads)
+    assert order.tolist() == list(range(256))

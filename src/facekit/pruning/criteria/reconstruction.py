@@ -36,7 +36,8 @@ def elimination_order(covariance: Tensor, sensitivity: Tensor) -> Tensor:
     Both updates have rank two at most, and a step needs only the diagonals and one column. So the updates are kept as
     factors, and applied to that column alone.
     """
-    precision = torch.linalg.inv(covariance)
+    # Not `inv`: on several threads, MKL fails or hangs on a batch of large matrices.
+    precision = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
     width = covariance.shape[1]
     steps, gone = torch.zeros(width), torch.zeros(width, dtype=torch.bool)
     own_precision, own_sensitivity = (x.diagonal(dim1=1, dim2=2).clone() for x in (precision, sensitivity))
