@@ -3,8 +3,10 @@ from facekit.export.to_onnx import check_against_torch, to_onnx
 from facekit.models.backbones.face_vit import FaceVit
 from facekit.models.backbones.iresnet import IResNet
 from facekit.network import Network
+from facekit.pruning.allocation.damage import measured_damage
 from facekit.pruning.graph.blocks import removable_blocks, without_block
 from facekit.pruning.graph.layers import trace_layers
+from facekit.pruning.repair.refit import refit
 
 
 def names(model, probe):
@@ -26,6 +28,18 @@ def test_a_branch_leaves_its_mean_behind(small, probe):
     assert block.layers == ("expand.0", "depthwise.0", "project.0")
     small.project.register_forward_hook(lambda _, __, output: output.mean((0, 2, 3), keepdim=True))
     assert child(images).allclose(small(images), atol=1e-5)
+
+
+def test_a_block_of_bare_layers_can_go_and_the_rest_be_refitted(lifelike, probe_for):
+    model = lifelike(IResNet((16, 16), 8))
+    probe = probe_for(model, batches=4)
+    block = blocks_of(model, probe)["layer1.1"]
+    child = without_block(model, block, probe)
+    # Its layers' names now belong to stand-ins.
+    assert names(without_block(child, block, probe), probe) == names(child, probe)
+    before = measured_damage(child, model, probe)
+    refit(child, model, trace_layers(model, probe.example), {}, probe)
+    assert measured_damage(child, model, probe) < before
 
 
 def test_a_transformer_loses_attention_and_mlp_separately(probe_for, reloaded):

@@ -21,6 +21,11 @@ def has_fast_bfloat16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def fast_floats(device: torch.device) -> torch.autocast:
+    """A context that computes in bfloat16 where that is faster."""
+    return torch.autocast(device.type, torch.bfloat16, enabled=has_fast_bfloat16(device))
+
+
 def keep_freed_memory() -> None:
     """Stop glibc from unmapping every activation, only to fault it in again on the next step."""
     if platform.libc_ver()[0] == "glibc":

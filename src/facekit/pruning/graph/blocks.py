@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from facekit.models.onnx_graph.edits import Node
 from facekit.models.onnx_graph.module import OnnxGraph
 from facekit.models.skipped import Skipped
-from facekit.pruning.graph.layers import Layer
+from facekit.pruning.graph.layers import Layer, weighted_layers
 from facekit.pruning.graph.surgery import sharing_weights
 from facekit.pruning.graph.tape import RUN_ERRORS, Step, Tape, Value
 from facekit.pruning.probe import Probe, evaluating
@@ -49,7 +49,7 @@ def without_block(model: nn.Module, block: Block, probe: Probe) -> nn.Module:
     """A copy in which the branch is its mean in each channel, over the first calibration batch."""
     child = copy.deepcopy(model)
     # It may have gone already, inside a larger block.
-    if not dict(child.named_modules()).keys().isdisjoint(block.layers):
+    if not weighted_layers(child).keys().isdisjoint(block.layers):
         _remove(child, block, probe.batches[0][0])
     return child
 
@@ -106,8 +106,8 @@ def _runs_without(model: nn.Module, block: Block, example: Tensor, tape: Tape) -
 
 @torch.no_grad()
 def _remove(model: nn.Module, block: Block, images: Tensor) -> None:
-    modules, end = dict(model.named_modules()), block.parts[-1]
-    channels = len(next(modules[name] for name in reversed(block.layers) if name in modules).get_parameter("weight"))
+    layers, end = weighted_layers(model), block.parts[-1]
+    channels = len(next(layers[name] for name in reversed(block.layers) if name in layers).weight)
     means = []
 
     def see(node: Node, _: Any, result: Any) -> Any:
@@ -120,7 +120,7 @@ def _remove(model: nn.Module, block: Block, images: Tensor) -> None:
         if isinstance(model, OnnxGraph):
             model(images, see)
         else:
-            with modules[end].register_forward_hook(
+            with model.get_submodule(end).register_forward_hook(
                 lambda _, __, output: means.append(_channel_means(output, channels))
             ):
                 model(images)

@@ -42,9 +42,14 @@ def weighted(model: nn.Module, name: str) -> Weighted:
     return module
 
 
+def weighted_layers(model: nn.Module) -> dict[str, Weighted]:
+    """By name. A layer that went with its block may have left a module of another kind under its name."""
+    return {name: module for name, module in model.named_modules() if isinstance(module, Weighted)}
+
+
 def trace_layers(model: nn.Module, example: Tensor) -> list[Layer]:
     """Convolutions and linear layers in the order in which they run."""
-    modules = {name: module for name, module in model.named_modules() if isinstance(module, Weighted)}
+    modules = weighted_layers(model)
     written: dict[str, int] = {}
 
     def count(name: str, _: Tensor, output: Tensor) -> None:

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from facekit.core.errors import FacekitError, check_at_least
-from facekit.models.fast_cpu import FastCpuBackward, has_fast_bfloat16
+from facekit.models.fast_cpu import FastCpuBackward, fast_floats
 from facekit.models.soap import Soap
 from facekit.pruning.allocation.damage import damage_meter
 from facekit.pruning.masks.base import Masking
@@ -159,7 +159,7 @@ class Recovery:
     ) -> float:
         """Add the gradients for this share of a batch. Returns its part of the error."""
         inner = hints.names if hints else set()
-        with torch.autocast(images.device.type, torch.bfloat16, enabled=has_fast_bfloat16(images.device)):
+        with fast_floats(images.device):
             with torch.no_grad(), layer_inputs(parent, inner) as wanted_inside:
                 wanted = parent(images)
             with FastCpuBackward(), layer_inputs(child, inner) as found_inside:

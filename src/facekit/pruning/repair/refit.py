@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from facekit.core.parallel import progress
 from facekit.pruning.allocation.damage import position_weights
-from facekit.pruning.graph.layers import Layer, Weighted, is_masked, weighted
+from facekit.pruning.graph.layers import Layer, Weighted, is_masked, weighted, weighted_layers
 from facekit.pruning.probe import Probe, evaluating, watching
 from facekit.pruning.repair.lockstep import layer_by_layer
 from facekit.pruning.repair.patches import by_group, input_rows, output_rows, weight_matrix
@@ -47,7 +47,7 @@ def refit(child: nn.Module, parent: nn.Module, layers: list[Layer], staying: dic
 
 def _to_refit(child: nn.Module, layers: list[Layer], staying: dict[str, Tensor], probe: Probe) -> list[str]:
     # A depthwise filter sees its own channel only, so it has nothing to gain from the others.
-    present = dict(child.named_modules())
+    present = weighted_layers(child)
     names = [layer.name for layer in layers if not layer.depthwise]
     runs: Counter[str] = Counter()
     with evaluating(child), watching(child, [x for x in names if x in present], lambda name, *_: runs.update([name])):

@@ -15,6 +15,7 @@ from facekit.core.errors import FacekitError
 from facekit.core.parallel import progress
 from facekit.data.dataset import CropDataset
 from facekit.data.photo_set import PhotoSet
+from facekit.models.fast_cpu import fast_floats
 from facekit.network import Network
 from facekit.pruning.probe import evaluating, layer_inputs, unit_embedding
 from facekit.tasks.recognition.centres import first_photos
@@ -105,7 +106,9 @@ class Lessons(nn.Module):
         lessons, inside = self.features if rows[0] < kept else (), []
         with evaluating(teacher.module), layer_inputs(teacher.module, {x.teacher_layer for x in lessons}) as read:
             for batch in rows.split(BATCH):
-                outputs = teacher.module(teacher.inputs(crops.batch(batch.tolist())[0]))
+                inputs = teacher.inputs(crops.batch(batch.tolist())[0])
+                with fast_floats(inputs.device):
+                    outputs = teacher.module(inputs)
                 self._embeddings[batch] = unit_embedding(outputs).cpu().half()
                 inside.append(dict(read))
         for number, lesson in enumerate(lessons):
