@@ -34,6 +34,7 @@ cut:
   refit: true
   trim: true
   blocks: true
+  operators: true
 
 recover:
   minutes: 5

@@ -8,6 +8,7 @@ from torch import nn
 
 from facekit.core.errors import FacekitError
 from facekit.pruning.allocation.damage import damage_curves
+from facekit.pruning.allocation.swap_savings import swap_savings
 from facekit.pruning.allocation.widths import CostModel, round_up
 from facekit.pruning.budget import Budget, Meter
 from facekit.pruning.criteria.base import Criterion, Scores, ranking
@@ -40,6 +41,7 @@ class Cutting:
     refit: bool
     trim: bool
     blocks: bool
+    operators: bool
 
 
 class Cutter:
@@ -132,7 +134,9 @@ class Cutter:
         blocks = removable_blocks(model, subject.layers, self.probe) if free and settings.blocks else []
         trimming = free and settings.trim and settings.budget.kind != "params"
         trims = trim_steps(model, subject.layers, self.probe.example) if trimming else []
-        return Shapes(subject, self.meter, curves, settings.multiple, blocks, trims)
+        timing = self.stopwatch if free and settings.operators else None
+        swaps = swap_savings(model, subject.layers, self.probe.example, timing) if timing else {}
+        return Shapes(subject, self.meter, curves, settings.multiple, blocks, trims, swaps)
 
     def _show_trade_off(self, shapes: Shapes, goal: float) -> None:
         nearby = {round(shape.share, 2): shape for shape in (shapes.within(goal * x) for x in NEIGHBOURS)}

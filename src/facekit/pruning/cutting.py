@@ -12,6 +12,7 @@ from facekit.pruning.criteria.base import Criterion, Scores, best
 from facekit.pruning.graph.blocks import without_block
 from facekit.pruning.graph.layers import trace_layers, weighted
 from facekit.pruning.graph.surgery import ChannelGroup, Kept, cut, silence
+from facekit.pruning.graph.swaps import swapped
 from facekit.pruning.graph.trimming import trimmed
 from facekit.pruning.probe import Probe
 from facekit.pruning.repair.merging import merge_into_kept
@@ -59,10 +60,11 @@ def cut_copy(criterion: Criterion, subject: Subject, kept: Kept, refitting: bool
         child = without_block(child, block, subject.probe)
     if refitting:
         refit(child, subject.model, subject.layers, staying, subject.probe)
-    if not any(parts.margins):
-        return child
-    # Last, so that the refit compares the same positions in both models.
-    return trimmed(child, trace_layers(child, subject.probe.example), subject.probe.example, parts.margins) or child
+    # These come last, so that the refit compares the same positions and the same values in both models.
+    if any(parts.margins):
+        example = subject.probe.example
+        child = trimmed(child, trace_layers(child, example), example, parts.margins) or child
+    return swapped(child, parts.swaps, subject.probe.pieces)
 
 
 def start_afresh(child: nn.Module, parent: nn.Module, probe: Probe) -> None:

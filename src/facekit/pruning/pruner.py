@@ -3,7 +3,7 @@
 import copy
 import logging
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import torch
@@ -44,6 +44,8 @@ class Pruner:
         refit: Whether the layers after a cut are solved by least squares to give their old outputs.
         trim: Whether, under a budget, margins of the picture may go too, where that hurts less than channels would.
         blocks: The same for whole residual blocks.
+        operators: The same, under a latency budget, for an imported graph's GELU, PReLU and LayerNorm, which give way
+            to cheaper operators.
 
     Example:
         CutCallback(Pruner(Reconstruction(), Budget(macs=0.5)), backbone="net")
@@ -59,6 +61,7 @@ class Pruner:
     refit: bool = True
     trim: bool = True
     blocks: bool = True
+    operators: bool = True
 
     def __post_init__(self) -> None:
         check_at_least("steps", self.steps, 1)
@@ -70,7 +73,7 @@ class Pruner:
 
     @property
     def _cutting(self) -> Cutting:
-        return Cutting(self.budget, self.layers, self.steps, self.multiple, self.refit, self.trim, self.blocks)
+        return Cutting(**{setting.name: getattr(self, setting.name) for setting in fields(Cutting)})
 
     def check(self, model: nn.Module, example: Tensor, device: Device) -> None:
         """Refuse what `prune` would refuse for a model of this shape. It needs no data and no trained weights."""

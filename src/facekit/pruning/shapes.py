@@ -1,7 +1,7 @@
-"""The shape that meets a budget with the least damage: the widths, and which blocks and margins go."""
+"""The shape that meets a budget with the least damage: the widths, and which blocks, margins and operators go."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -16,6 +16,7 @@ from facekit.pruning.criteria.base import Scores
 from facekit.pruning.graph.blocks import Block, without_block
 from facekit.pruning.graph.layers import Layer, trace_layers
 from facekit.pruning.graph.surgery import cut, sharing_weights
+from facekit.pruning.graph.swaps import Swap, swapped
 from facekit.pruning.graph.trimming import trimmed
 from facekit.pruning.subject import Subject
 
@@ -31,9 +32,10 @@ class Parts:
 
     blocks: tuple[Block, ...] = ()
     margins: Margins = Margins()  # noqa: RUF009 (A tuple.)
+    swaps: frozenset[Swap] = frozenset()
 
     def plus(self, other: "Parts") -> "Parts":
-        return Parts(self.blocks + other.blocks, self.margins.plus(other.margins))
+        return Parts(self.blocks + other.blocks, self.margins.plus(other.margins), self.swaps | other.swaps)
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +55,10 @@ def shaped(subject: Subject, widths: Widths) -> nn.Module:
 
 
 class Shapes:
-    """`curves` give each group's damage at every width. With none, all groups shrink alike."""
+    """`curves` give each group's damage at every width. With none, all groups shrink alike.
+
+    `swaps` give the cost that each saves for one value.
+    """
 
     def __init__(
         self,
@@ -63,9 +68,12 @@ class Shapes:
         multiple: int,
         blocks: Sequence[Block] = (),
         trims: Sequence[Margins] = (),
+        swaps: Mapping[Swap, float] | None = None,
     ) -> None:
         self.subject, self.meter, self.curves, self.multiple = subject, meter, curves, multiple
+        self._swaps = swaps or {}
         self._choices = [*(Parts((block,)) for block in blocks), *(Parts(margins=step) for step in trims)]
+        self._choices += [Parts(swaps=frozenset([swap])) for swap in self._swaps]
         self._example = replace(subject.probe, batches=[(subject.probe.example, None)])
         self._layers = functools.cache(self._trace)
         self._path = functools.cache(self._widths)
@@ -97,15 +105,16 @@ class Shapes:
 
     @functools.cached_property
     def _offers(self) -> list[tuple[float, float, int, Parts]]:
-        indices = progress(range(len(self._choices)), "Trying blocks and margins", len(self._choices))
+        indices = progress(range(len(self._choices)), "Trying whole parts", len(self._choices))
         return [offer for index in indices for offer in self._offer(index, Parts())]
 
     def _offer(self, index: int, before: Parts) -> list[tuple[float, float, int, Parts]]:
         """One more step after `before`, led by its damage for each unit saved. Nothing if it cannot be taken."""
         after = before.plus(self._choices[index])
-        if not (layers := self._layers(after)):
+        if not self._layers(after):
             return []
-        saving = self.meter.share(self._layers(before)) - self.meter.share(layers)
+        uncut = {group: group.width for group in self.subject.groups}
+        saving = self._cost(before).total(uncut) - self._cost(after).total(uncut)
         damage = max(self._damage(after) - self._damage(before), 0)
         return [(damage / saving, damage, index, before)] if saving > 0 else []
 
@@ -121,18 +130,28 @@ class Shapes:
         for block in parts.blocks:
             model = without_block(model, block, self.subject.probe if exactly else self._example)
         example = self._example.example
-        return trimmed(model, trace_layers(model, example), example, parts.margins) if any(parts.margins) else model
+        left = trimmed(model, trace_layers(model, example), example, parts.margins) if any(parts.margins) else model
+        return left and swapped(
+            left, parts.swaps, self.subject.probe.pieces[: 1 + self._trial_pieces // 4] if exactly else [example]
+        )
 
     def _trace(self, parts: Parts) -> list[Layer]:
         gone = {name for block in parts.blocks for name in block.layers}
-        if gone:
-            return [layer for layer in self._layers(replace(parts, blocks=())) if layer.name not in gone]
+        if gone or parts.swaps:
+            return [layer for layer in self._layers(Parts(margins=parts.margins)) if layer.name not in gone]
         model = self._without(parts, self.subject.model)
         return trace_layers(model, self._example.example) if model else []
 
-    def _widths(self, parts: Parts) -> list[tuple[Widths, float]]:
+    def _cost(self, parts: Parts) -> CostModel:
         layers = self._layers(parts)
-        cost = CostModel(self.subject.model, layers, self.subject.groups, *self.meter.prices(layers))
+        (whole, written, fixed), values = self.meter.prices(layers), {x.name: x.activations for x in layers}
+        for swap in parts.swaps:
+            if swap.after in values:
+                written[swap.after] -= self._swaps[swap] * values[swap.after]
+        return CostModel(self.subject.model, layers, self.subject.groups, whole, written, fixed)
+
+    def _widths(self, parts: Parts) -> list[tuple[Widths, float]]:
+        cost = self._cost(parts)
         return [(widths, cost.total(widths)) for widths in shrinking_widths(cost, self.curves, self.multiple)]
 
     def _measure(self, parts: Parts) -> float:
@@ -143,7 +162,11 @@ class Shapes:
         return LEFT_AFTER_REPAIR * self._damage_of(model)
 
     @functools.cached_property
-    def _damage_of(self) -> Callable[[nn.Module], float]:
-        pieces, (least, most) = self.subject.probe.pieces, TRIAL_PICTURES
+    def _trial_pieces(self) -> int:
+        least, most = TRIAL_PICTURES
         count = min(max(TRIAL_MACS // sum(layer.macs for layer in self.subject.layers), least), most)
-        return damage_meter(self.subject.model, self.subject.probe, pieces[-max(1, int(count) // len(pieces[0])) :])
+        return max(1, int(count) // len(self.subject.probe.pieces[0]))
+
+    @functools.cached_property
+    def _damage_of(self) -> Callable[[nn.Module], float]:
+        return damage_meter(self.subject.model, self.subject.probe, self.subject.probe.pieces[-self._trial_pieces :])

@@ -9,6 +9,9 @@ with which a change e in the channels moves the output by (g'e)² on average, to
 Order the channels by rank and factor their covariance as L L'. The components z = inverse(L) (x - mean) are
 uncorrelated, and z[t] is what channel t adds to those before it. Keeping k channels and predicting the others from them
 sets z[k:] to zero, so g'e is the sum over t >= k of z[t] (L'g)[t]. One running sum from the end gives it for every k.
+
+The terms are squared before they are added. Their products average to little, but bring noise, and under a
+normalisation they cancel the rest: to first order, losing every channel only scales the output, and looks harmless.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -23,6 +26,8 @@ from facekit.pruning.graph.surgery import ChannelGroup, Member
 from facekit.pruning.probe import Probe, evaluating, layer_inputs, watching
 
 ROWS_A_PICTURE = 64
+# A deep cut does more than first order predicts, by about this power of the share that stays.
+DEEP_CUT = 0.25
 
 
 @dataclass(frozen=True)
@@ -98,7 +103,7 @@ def _moments(sums: list[list[Tensor]]) -> Moments:
 def damage_curves(
     model: nn.Module, probe: Probe, moments: dict[ChannelGroup, Moments], rankings: dict[ChannelGroup, Tensor]
 ) -> dict[ChannelGroup, Tensor]:
-    """`curve[k]` is the squared output error, to first order, with only the first k channels of the ranking."""
+    """`curve[k]` is the predicted squared output error with only the first k channels of the ranking."""
     bases = {}
     for group, ranking in rankings.items():
         # In the Cholesky basis, component t is what channel t adds to the channels before it.
@@ -118,8 +123,13 @@ def damage_curves(
             for member in group.consumers:
                 (values, gradients), (mean, to_components, to_channels) = seen[member], bases[member]
                 effects.append(((values - mean) @ to_components).mul_(gradients @ to_channels).sum(1))
-            errors[group].append(torch.stack(effects).sum(0).flip(1).cumsum(1).flip(1).square().cpu())
-    return {group: torch.cat([torch.cat(parts).mean(0), torch.zeros(1)]) for group, parts in errors.items()}
+            errors[group].append(torch.stack(effects).sum(0).square().cpu())
+    return {group: _curve(torch.cat(parts).mean(0)) for group, parts in errors.items()}
+
+
+def _curve(by_component: Tensor) -> Tensor:
+    kept_share = torch.arange(len(by_component)).clamp(min=1) / len(by_component)
+    return torch.cat([by_component.flip(0).cumsum(0).flip(0) / kept_share**DEEP_CUT, torch.zeros(1)])
 
 
 def position_weights(

@@ -33,7 +33,15 @@ def is_depthwise(module: nn.Module) -> bool:
 
 def is_masked(layer: Weighted) -> bool:
     """Whether so many of its weights are zero that a mask must have set them."""
-    return bool((layer.weight == 0).float().mean() > 0.05)
+    sizes = layer.weight.detach().flatten(1).abs()
+    least = sizes.masked_fill(sizes == 0, torch.inf).amin(1, keepdim=True)
+    # Weights that were once rounded to 8 bits have zeros too, but about twice as many on the levels next to zero.
+    rounded = ((sizes - least).abs() < 1e-3 * least).sum() - len(sizes)
+    return bool((sizes == 0).sum() - rounded.clamp(min=0) > 0.05 * sizes.numel())
+
+
+def add_bias(layer: Weighted, shift: Tensor) -> None:
+    layer.bias = nn.Parameter(shift if layer.bias is None else layer.bias + shift)
 
 
 def weighted(model: nn.Module, name: str) -> Weighted:

@@ -6,7 +6,7 @@ import torch
 from torch import nn
 
 from facekit.pruning.allocation.damage import Moments
-from facekit.pruning.graph.layers import is_masked, weighted
+from facekit.pruning.graph.layers import add_bias, is_masked, weighted
 from facekit.pruning.graph.surgery import ChannelGroup, Kept
 
 
@@ -29,5 +29,4 @@ def merge_into_kept(model: nn.Module, kept: Kept, moments: Mapping[ChannelGroup,
             # [output, channel, position, ...]
             lost = layer.weight[:, member.index[going]]
             layer.weight[:, member.index[channels]] += torch.einsum("kg,og...->ok...", prediction.to(lost), lost)
-            shift = torch.einsum("g,og...->o", offset.to(lost), lost)
-            layer.bias = nn.Parameter(shift if layer.bias is None else layer.bias + shift)
+            add_bias(layer, torch.einsum("g,og...->o", offset.to(lost), lost))

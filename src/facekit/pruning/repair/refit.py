@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from facekit.core.parallel import progress
 from facekit.pruning.allocation.damage import position_weights
-from facekit.pruning.graph.layers import Layer, Weighted, is_masked, weighted, weighted_layers
+from facekit.pruning.graph.layers import Layer, Weighted, add_bias, is_masked, weighted, weighted_layers
 from facekit.pruning.probe import Probe, evaluating, watching
 from facekit.pruning.repair.lockstep import layer_by_layer
 from facekit.pruning.repair.patches import by_group, input_rows, output_rows, weight_matrix
@@ -114,11 +114,7 @@ def _correct(layer: Weighted, inputs: Tensor, misses: Tensor, spare: Tensor) -> 
         change = torch.cholesky_solve((inputs.mT @ misses).double(), torch.linalg.cholesky(gram)).to(inputs)
     change = change / scale.mT
     layer.weight += change.mT.reshape(layer.weight.shape)
-    shift = (miss_mean - input_mean @ change).flatten()
-    if layer.bias is None:
-        layer.bias = nn.Parameter(shift)
-    else:
-        layer.bias += shift
+    add_bias(layer, (miss_mean - input_mean @ change).flatten())
 
 
 def _solve_stepwise(inputs: Tensor, misses: Tensor, spare: Tensor, free: Tensor) -> Tensor:
