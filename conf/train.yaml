@@ -21,7 +21,7 @@ model: null
 # A model whose outputs this one learns to give.
 teacher: null
 teacher_weight: 1.0
-# null: the teacher sees every augmented picture. A number: it runs once, on that many photos of each person.
+# null: the teacher sees every augmented picture. A number: it runs once, on up to that many photos of each person.
 teacher_photos: null
 # With teacher_photos: the weight of the teacher's inner features. It fades as training goes on.
 teacher_features: 0.0

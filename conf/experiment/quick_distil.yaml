@@ -6,13 +6,13 @@ defaults:
   - override /optimizer: soap
 
 teacher: ???
-teacher_photos: 2
+teacher_photos: 8
 teacher_features: 30.0
 minutes: 30
 batch_size: 96
 warm_up: 0.03
 data:
-  augment: flip
+  augment: standard
   holdout: 0.02
 head:
   scale: 32.0

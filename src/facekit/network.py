@@ -150,8 +150,9 @@ class Network:
         """From uint8 RGB [batch, height, width, 3] to what the module takes, on its device."""
         pixels = torch.as_tensor(crops, device=next(self.module.parameters()).device)
         pixels = pixels.flip(3) if self.card.colour == "BGR" else pixels
-        mean, std = (torch.as_tensor(x, device=pixels.device) for x in self.card.scaling)
-        return ((pixels - mean) / std).permute(0, 3, 1, 2)
+        # For whole rows, since torch is slow where the last axis is as short as three.
+        mean, std = (torch.as_tensor(x, device=pixels.device).repeat(pixels.shape[2], 1) for x in self.card.scaling)
+        return pixels.to(mean.dtype, copy=True).sub_(mean).div_(std).permute(0, 3, 1, 2)
 
 
 def is_checkpoint(path: PathLike) -> bool:

@@ -71,6 +71,17 @@ def test_a_teacher_that_would_take_the_whole_run_is_refused(att, tiny, monkeypat
         Lessons(teacher, teacher, PhotoSet.find(att), 2, 0).prepare(1e-6)
 
 
+def test_a_slow_teacher_stops_at_a_third_of_the_run_once_it_has_seen_everyone(att, tiny, monkeypatch):
+    teacher, photos = Network.load(tiny), PhotoSet.find(att)
+    monkeypatch.setattr(lessons, "CHUNK", len(photos.names))
+    monkeypatch.setattr(lessons, "TEACHER_SHARE", 0)
+    hurried, one_each = (Lessons(teacher, teacher, photos, each, 0) for each in (8, 1))
+    hurried.prepare(30)
+    one_each.prepare(None)
+    everything = torch.from_numpy(photos.labels).long(), torch.arange(len(photos))
+    assert hurried.embeddings(*everything).equal(one_each.embeddings(*everything))
+
+
 def test_the_schedule_fits_the_time_that_the_teacher_left():
     class Endless:
         max_epochs, max_steps = -1, -1
@@ -103,7 +114,7 @@ def test_a_quick_run_learns_resumes_to_the_same_weights_and_can_be_cut(facekit, 
     cut = ["pruning=magnitude", "cut.multiple=4", "cut.steps=1", "recover.steps=0", "finetune.epochs=1"]
     outcome = facekit(*settings, "out=a", *cut, "calibration_images=16")
     losses = [float(line.split("train/loss ")[1][:6]) for line in outcome.err.splitlines() if "train/loss" in line]
-    assert outcome.status == 0 and outcome.err.count("on 14 photos") == 1 and losses[2] < 0.7 * losses[0]
+    assert outcome.status == 0 and outcome.err.count("for 14 photos") == 1 and losses[2] < 0.7 * losses[0]
     loss = RecognitionModule.loss
     with monkeypatch.context() as patch:
         patch.setattr(RecognitionModule, "loss", lambda x, batch: loss(x, batch) / (x.current_epoch == 0))

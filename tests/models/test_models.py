@@ -29,7 +29,11 @@ from facekit.runtime.onnx_shapes import free_batch_and_widths, free_picture_size
 def test_the_fast_backward_gives_torchs_gradients(half, tolerance):
     torch.manual_seed(0)
     model = nn.Sequential(
-        nn.Conv2d(3, 8, 1), nn.PReLU(8), nn.Conv2d(8, 8, 3, 2, 1, groups=8), nn.Conv2d(8, 8, (5, 4), groups=8)
+        nn.Conv2d(3, 8, 1),
+        nn.PReLU(8),
+        nn.Conv2d(8, 8, 3, 2, 1, groups=8),
+        nn.Conv2d(8, 8, (7, 5), padding=(3, 2), groups=8),
+        nn.Conv2d(8, 8, (5, 4), groups=8),
     )
     model[1].weight.data.normal_()
     images = torch.randn(4, 3, 9, 8)

@@ -6,9 +6,9 @@ import torch
 from torch import nn
 
 from facekit.models.window import Margins
-from facekit.pruning.allocation.damage import damage_curves, measured_damage
+from facekit.pruning.allocation.damage import damage_curves, measure_moments, measured_damage
 from facekit.pruning.graph.groups import find_groups
-from facekit.pruning.graph.layers import trace_layers
+from facekit.pruning.graph.layers import is_masked, trace_layers
 from facekit.pruning.graph.surgery import cut, silence
 from facekit.pruning.graph.trimming import trim_steps, trimmed
 from facekit.pruning.repair.patches import by_group, input_rows, output_rows, weight_matrix
@@ -105,6 +105,29 @@ def test_damage_curves_predict_the_damage_after_refit(subject):
     child = copy.deepcopy(subject.model)
     refit(child, subject.model, subject.layers[:4], cut(child, {hidden: torch.arange(12)}), subject.probe)
     assert curve[32] == 0 and 0.5 < curve[12] / measured_damage(child, subject.model, subject.probe) < 2
+
+
+def test_losing_nearly_all_that_an_embedding_is_made_of_does_not_look_harmless(probe_for):
+    torch.manual_seed(0)
+    # To first order, dropping every input of a last layer with no bias only shortens the embedding.
+    model = nn.Sequential(nn.Flatten(), nn.Linear(48, 64, False), nn.Tanh(), nn.Linear(64, 32, False)).eval()
+    probe = probe_for(model, 4, batches=8)
+    groups = find_groups(model, trace_layers(model, probe.example), probe)[0]
+    moments = measure_moments(model, groups, probe)
+    (curve,) = damage_curves(model, probe, moments, {groups[0]: torch.arange(64)}).values()
+    assert (curve.diff() <= 0).all() and curve[2] > 0.8
+
+
+def test_zeros_from_rounding_to_eight_bits_are_no_mask():
+    torch.manual_seed(0)
+    layer = nn.Linear(96, 24)
+    weights = torch.randn(24, 96)
+    layer.weight.data = (weights * 4).round() / 4
+    assert (layer.weight == 0).float().mean() > 0.08 and not is_masked(layer)
+    layer.weight.data = weights * (weights.abs() > 0.125)
+    assert is_masked(layer)
+    layer.weight.data = (weights * 40).round() * (weights.abs() > 0.25)
+    assert is_masked(layer)
 
 
 @pytest.mark.parametrize(

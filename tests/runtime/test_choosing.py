@@ -1,4 +1,5 @@
 import functools
+import itertools
 import os
 import subprocess
 import sys
@@ -209,3 +210,14 @@ assert np.allclose([use(pipeline) for pipeline in pipelines], expected)
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork here")
 def test_a_forked_child_works_and_exits_cleanly(tiny):
     subprocess.run([sys.executable, "-c", FORKING, tiny], check=True, timeout=120)
+
+
+def test_a_fast_spell_of_the_machine_flatters_no_job():
+    now, calls = [0.0], itertools.count()
+
+    def job(seconds):
+        # The machine is twice as fast for just the first job's turn in the second round.
+        now[0] += seconds / (2 if next(calls) in (4, 5) else 1)
+
+    first, second = timing.median_milliseconds([lambda: job(3), lambda: job(2)], 0, 5, lambda: now[0])
+    assert first / second == pytest.approx(1.5)

@@ -21,7 +21,7 @@ from facekit.runtime.sessions.base import Choice
 from facekit.runtime.tuning import choose
 
 # int8 must take less than this share of the time, and keep this cosine, with as few layers as possible left in floats.
-WORTH_INT8, INT8_AIM = 0.95, 0.985
+WORTH_INT8, INT8_AIM = 0.85, 0.985
 CLEAR_GAIN, SECONDS = 0.7, 0.3
 
 

@@ -14,8 +14,8 @@ Batch = tuple[Tensor, Any]
 PIECE = 8
 
 
-def pieces(images: Tensor) -> tuple[Tensor, ...]:
-    return images.tensor_split(-(-len(images) // PIECE)) if images.is_cpu else (images,)
+def pieces(images: Tensor, size: int = PIECE) -> tuple[Tensor, ...]:
+    return images.tensor_split(-(-len(images) // size)) if images.is_cpu else (images,)
 
 
 def unit_embedding(output: Tensor) -> Tensor:

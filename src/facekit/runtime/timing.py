@@ -1,6 +1,7 @@
 """Timing rivals on a machine that may be busy with other work."""
 
 import hashlib
+import operator
 import statistics
 import time
 from collections.abc import Callable, Sequence
@@ -22,7 +23,10 @@ MIN_GAIN = 1.02
 def median_milliseconds(
     jobs: Sequence[Job], seconds: float, rounds: int = 5, clock: Clock = time.perf_counter
 ) -> list[float]:
-    """Each job's median in its best round. They take turns, about `seconds` each, so busy spells hit all alike."""
+    """Each job's time when the machine is at its best. They take turns, for about `seconds` each.
+
+    A machine's pace drifts, so jobs are compared within each round. The best round only sets the level of them all.
+    """
     times: list[list[float]] = [[] for _ in jobs]
     for _ in range(rounds):
         for job, medians in zip(jobs, times, strict=True):
@@ -37,7 +41,8 @@ def median_milliseconds(
                     calls += 1
                 samples.append((clock() - start) / calls)
             medians.append(statistics.median(samples))
-    return [1000 * min(medians) for medians in times]
+    paces = [statistics.geometric_mean(one_round) for one_round in zip(*times, strict=True)]
+    return [1000 * min(paces) * statistics.median(map(operator.truediv, medians, paces)) for medians in times]
 
 
 def fastest(jobs: Sequence[Job], seconds: float, clock: Clock = time.perf_counter) -> int:

@@ -16,8 +16,9 @@ from facekit.core.errors import FacekitError, check_at_least
 from facekit.models.fast_cpu import FastCpuBackward, fast_floats
 from facekit.models.soap import Soap
 from facekit.pruning.allocation.damage import damage_meter
+from facekit.pruning.graph.layers import trace_layers
 from facekit.pruning.masks.base import Masking
-from facekit.pruning.probe import Probe, evaluating, layer_inputs, pieces, watching
+from facekit.pruning.probe import PIECE, Probe, evaluating, layer_inputs, pieces, watching
 from facekit.pruning.repair.folding import fold_norms, restore, skipping
 from facekit.pruning.repair.hints import Hints
 from facekit.pruning.team import ALONE, Team
@@ -30,6 +31,8 @@ MASK_ROUNDS = 10
 # How often progress is logged, and at most how often it is saved.
 REPORT_SECONDS = 30
 CHECK_BATCHES = 2
+# A light model takes more pictures at once, until its largest map has this many values.
+PIECE_VALUES = 3_000_000
 # The first layers hold this share of the weights, yet a third of the backward pass, so they learn in one step of four.
 EARLY_SHARE, EARLY_ONE_IN = 0.01, 4
 
@@ -118,6 +121,7 @@ class Recovery:
             optimizer.load_state_dict(run.progress["optimizer"])
         hints = Hints(child, parent, probe) if self.features else None
         early = _early_weights(child, probe.example)
+        piece = max(PIECE, PIECE_VALUES // max(layer.activations for layer in trace_layers(parent, probe.example)))
         done, recent = run.progress.get("done", 0.0), run.progress.get("error", 0.0)
         log.info("Recovering for %s", f"{self.steps} steps" if self.steps else f"{self.minutes:g} minutes")
         reported = time.monotonic()
@@ -126,7 +130,8 @@ class Recovery:
             for weight in early:
                 weight.requires_grad_(step % EARLY_ONE_IN == 0)
             error = sum(
-                self._backward(x, child, parent, probe, hints, done, len(x) / len(images)) for x in pieces(images)
+                self._backward(x, child, parent, probe, hints, done, len(x) / len(images))
+                for x in pieces(images, piece)
             )
             # With the gradients, so that all processes agree on the error and the time.
             shared = probe.example.new_tensor([error, time.monotonic() - start])

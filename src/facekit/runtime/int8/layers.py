@@ -80,7 +80,9 @@ def _write(editor: Editor, node: onnx.NodeProto, rounding: Rounding) -> None:
     floats, bias = layer
     balance = rounding.balance.reshape((-1, 1, 1) if convolution else -1)
     grid = np.array(rounding.step), np.array(rounding.zero, np.uint8)
-    rounded = editor.add("QuantizeLinear", editor.add("Mul", node.input[0], balance), *grid)
+    folded = convolution and _scale_at_source(editor, node.input[0], rounding.balance)
+    balanced = node.input[0] if folded else editor.add("Mul", node.input[0], balance)
+    rounded = editor.add("QuantizeLinear", balanced, *grid)
     source = editor.add("DequantizeLinear", rounded, *grid)
     whole = rounding.weights.reshape(floats.shape) if convolution else rounding.weights[0, :, :, 0].T
     zeros = np.zeros(len(rounding.weight_steps), np.int8)
@@ -93,3 +95,15 @@ def _write(editor: Editor, node: onnx.NodeProto, rounding: Rounding) -> None:
     else:
         product = editor.add("MatMul", source, weights, name=node.name)
         editor.add("Add", product, rounding.correction, output=node.output[0])
+
+
+def _scale_at_source(editor: Editor, value: str, scale: np.ndarray) -> bool:
+    """A positive scale passes through these activations into the int8 convolution before them, where it is free."""
+    activation = editor.producer(value, "Relu", "PRelu", "LeakyRelu")
+    convolution = activation and editor.producer(activation.input[0], "Conv")
+    weights = convolution and editor.producer(convolution.input[1], "DequantizeLinear")
+    if not convolution or not weights:
+        return False
+    for node, index in ((weights, 1), (convolution, 2)):
+        editor.set_input(node, index, editor.constant(node.input[index]) * scale)  # type: ignore[operator]
+    return True

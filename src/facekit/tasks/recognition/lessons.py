@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 # The features' principal components come from the first chunk of photos, and the teacher's speed from the second.
 CHUNK, BATCH = 256, 8
+# Once it has seen everyone, the teacher stops at this share of the run's minutes.
+TEACHER_SHARE = 1 / 3
 # About 600 MB for the `compact` backbone.
 MAX_PHOTOS_WITH_FEATURES = 400 * CHUNK
 
@@ -64,7 +66,6 @@ class Lessons(nn.Module):
         self._shown = np.arange(len(photos)) if photos.labels is None else first_photos(photos.labels, photos_each)
         # Each photo's row of the tables below, or -1.
         self._rows = torch.full((len(photos),), -1)
-        self._rows[self._shown] = torch.arange(len(self._shown))
         self._embeddings = self.centres = torch.empty(0)
         self._targets: list[Tensor] = []
 
@@ -80,25 +81,31 @@ class Lessons(nn.Module):
     def prepare(self, minutes: float | None) -> None:
         """Run the teacher. `minutes` is the time of the whole run, of which some must be left to train in."""
         teacher, count, start = self.teacher, len(self._shown), time.monotonic()
-        log.info("Running %s on %s photos", teacher.card.name, f"{count:,}")
+        needed = count if self.photos.labels is None else len(first_photos(self.photos.labels, 1))
+        log.info("Running %s on up to %s photos", teacher.card.name, f"{count:,}")
         crops = CropDataset(self.photos.images[self._shown], teacher.card.crop_size)
         self._embeddings = torch.empty(count, teacher.embedding_size, dtype=torch.float16)
         for rows in progress(torch.arange(count).split(CHUNK), "Teacher"):
             began = time.monotonic()
             self._learn_from(crops, rows)
             if minutes and rows[0] == CHUNK:
-                self._check_time((time.monotonic() - began) * count / len(rows) / 60, minutes)
+                self._check_time(needed, (time.monotonic() - began) / len(rows), minutes)
+            seen = int(rows[-1]) + 1
+            if minutes and seen >= needed and time.monotonic() - start > 60 * minutes * TEACHER_SHARE:
+                break
+        self._shown, self._embeddings = self._shown[:seen], self._embeddings[:seen]
+        self._rows[self._shown] = torch.arange(seen)
         if self.photos.labels is not None:
             sums = torch.zeros(len(self.photos.names), self._embeddings.shape[1])
             people = torch.from_numpy(self.photos.labels[self._shown]).long()
             self.centres = functional.normalize(sums.index_add_(0, people, self._embeddings.float()))
-        log.info("The teacher took %.0f s", time.monotonic() - start)
+        log.info("The teacher took %.0f s for %s photos", time.monotonic() - start, f"{seen:,}")
 
-    def _check_time(self, needed: float, minutes: float) -> None:
-        if needed > minutes:
+    def _check_time(self, photos: int, seconds_each: float, minutes: float) -> None:
+        if (needed := photos * seconds_each / 60) > minutes:
             raise FacekitError(
                 f"{self.photos.source}: {self.teacher.card.name} needs about {needed:.1f} minutes for "
-                f"{len(self._shown):,} photos, and the run has {minutes:g}; raise minutes, or use fewer photos"
+                f"{photos:,} photos, and the run has {minutes:g}; raise minutes, or use fewer photos"
             )
 
     def _learn_from(self, crops: CropDataset, rows: Tensor) -> None:
