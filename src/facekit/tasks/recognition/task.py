@@ -12,6 +12,7 @@ from facekit.data.crop_sets import Cropper
 from facekit.data.dataset import CropDataset
 from facekit.data.overlap import Overlap
 from facekit.data.photo_set import PhotoSet, record_file
+from facekit.data.turned_crops import TurnedCrops
 from facekit.evaluation.comparison import Comparison, compare
 from facekit.evaluation.inheritance import calibrate_child
 from facekit.evaluation.protocols import PairSet, Unseen, images_of, read_protocol
@@ -135,11 +136,12 @@ class RecognitionTask(Task):
         varied = CropDataset(photos.images, self.size, photos.labels, self.request.data.augment)
         chosen = torch.randperm(len(photos))[:images]
         batches = (varied.batch(indices.tolist()) for indices in chosen.split(BATCH))
+        recovering = TurnedCrops(photos.images, self.size, self.request.data.augment)
         trained_head = trained_by.head if isinstance(trained_by, RecognitionModule) else None
         return recognition_probe(
             parent,
             [(parent.inputs(crops), labels) for crops, labels in batches],
-            lambda: (parent.inputs(crops) for crops, _ in self.request.loading.endless(varied)),
+            lambda: (parent.inputs(crops) for crops, _ in self.request.loading.endless(recovering)),
             self.splits.tuning,
             trained_head or StandInHead.if_labelled(parent, photos, chosen.numpy()),
         )
