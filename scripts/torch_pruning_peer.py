@@ -11,7 +11,7 @@ from facekit.pruning.allocation.damage import damage_meter
 from facekit.pruning.repair.statistics import reestimate_batch_norm
 
 VARIANTS = [f"{importance}-{scope}" for importance in ("magnitude", "taylor") for scope in ("local", "global")]
-RATES, TRIAL_STEPS = (1e-4, 3e-4, 1e-3, 3e-3), 12
+RATES, TRIAL_STEPS = (3e-5, 1e-4, 3e-4, 1e-3), 12
 
 
 def cut(dense, example, variant, ignored, ratio):

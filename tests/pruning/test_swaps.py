@@ -13,7 +13,7 @@ from facekit.pruning.allocation.damage import measured_damage
 from facekit.pruning.budget import Budget
 from facekit.pruning.criteria.reconstruction import Reconstruction
 from facekit.pruning.graph.layers import trace_layers
-from facekit.pruning.graph.swaps import possible_swaps, swapped
+from facekit.pruning.graph.swaps import possible_swaps, swapped, swaps_made
 from facekit.pruning.pruner import Pruner
 from facekit.pruning.repair.recovery import Recovery
 
@@ -59,6 +59,7 @@ def test_each_swap_is_corrected_and_survives_a_checkpoint_and_a_file(edgenext, p
         assert measured_damage(child, model, probe) < measured_damage(uncorrected, model, probe)
     child = swapped(model, swaps, probe.pieces)
     assert operators(child)[cheaper] - operators(model)[cheaper] == len(swaps)
+    assert swaps_made(model, child) == {op: len(swaps)}
     again = Network.from_onnx(export(reloaded(edgenext.child(child, "child"), probe)))
     assert again.module(probe.example).allclose(child(probe.example), atol=1e-4)
 

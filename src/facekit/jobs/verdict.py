@@ -13,6 +13,7 @@ from facekit.models.window import margins_of
 from facekit.network import Network
 from facekit.pruning.budget import Budget
 from facekit.pruning.graph.layers import trace_layers, weighted
+from facekit.pruning.graph.swaps import swaps_made
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +34,9 @@ def describe_cut(comparison: Comparison, parent: Network, child: Network, obstac
         comparison.notes.append(f"It takes the same crops, and skips {margins}.")
     if gone := len(layers) - len(left):
         comparison.notes.append(f"{gone} layers went with whole blocks; they are those with no channels left.")
+    if swaps := swaps_made(parent.module, child.module):
+        counts = ", ".join(f"{count} of its {op} nodes" for op, count in swaps.items())
+        comparison.notes.append(f"Cheaper operators took the place of {counts}.")
     for operator in dict.fromkeys(obstacles.values()):
         held = [name for name in obstacles if obstacles[name] == operator]
         comparison.notes.append(

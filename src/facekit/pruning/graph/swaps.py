@@ -6,7 +6,7 @@ linear map that best restores the old values is folded into a neighbouring layer
 """
 
 import copy
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -20,6 +20,7 @@ from facekit.pruning.graph.layers import Layer, Weighted, add_bias, is_depthwise
 from facekit.pruning.probe import evaluating
 from facekit.runtime.rewrites.pointwise import TO_FIRST, TO_LAST
 
+CHEAPER = {"Gelu": "Relu", "PRelu": "LeakyRelu", "LayerNormalization": "Identity"}
 # ReLU comes closest to GELU with its bend this far below zero.
 GELU_BEND = 0.2
 MAX_ROWS = 16384
@@ -51,21 +52,18 @@ def possible_swaps(model: nn.Module, layers: list[Layer]) -> list[Swap]:
 
 
 def _host(model: OnnxGraph, node: Node, last: str) -> str | None:
-    reader = _only_reader(model, node)
-    made = _only_reader(model, next(x for x in model.nodes if x.get("layer") == last))
+    maker, reader = weighted(model, last), _only_reader(model, node)
+    fed = _only_reader(model, next(x for x in model.nodes if x.get("layer") == last))
     if node.get("kind") == "LayerNorm":
-        if _is_plain(model, convolution := _past_transpose(model, reader, TO_FIRST), nn.Conv2d):
-            return convolution["layer"]  # type: ignore[index]
-        if _is_plain(model, reader, nn.Linear):
-            return reader["layer"]  # type: ignore[index]
-        maker = weighted(model, last)
         dense = isinstance(maker, nn.Conv2d) and maker.groups == 1 and not is_masked(maker)
-        return last if dense and _past_transpose(model, made, TO_LAST) is node else None
-    if node.get("kind") == "PReLU":
-        fits = node["attributes"]["rank"] == 4 and _is_plain(model, reader, nn.Conv2d)
-    else:
-        fits = node["op"] == "Gelu" and made is node and _is_plain(model, reader, type(weighted(model, last)))
-    return reader["layer"] if fits else None  # type: ignore[index]
+        return (
+            _correctable(model, _past_transpose(model, reader, TO_FIRST), nn.Conv2d)
+            or _correctable(model, reader, nn.Linear)
+            or (last if dense and _past_transpose(model, fed, TO_LAST) is node else None)
+        )
+    if node.get("kind") == "PReLU" and node["attributes"]["rank"] == 4:
+        return _correctable(model, reader, nn.Conv2d)
+    return _correctable(model, reader, type(maker)) if node["op"] == "Gelu" and fed is node else None
 
 
 def _only_reader(model: OnnxGraph, node: Node) -> Node | None:
@@ -78,11 +76,13 @@ def _past_transpose(model: OnnxGraph, node: Node | None, order: list[int]) -> No
     return _only_reader(model, node) if node and is_transpose else None
 
 
-def _is_plain(model: OnnxGraph, node: Node | None, kind: type[nn.Module]) -> bool:
-    layer: Any = model.get_submodule(node["layer"]) if node and "layer" in node else None
-    return (
-        isinstance(layer, kind) and (is_depthwise(layer) or getattr(layer, "groups", 1) == 1) and not is_masked(layer)
-    )
+def _correctable(model: OnnxGraph, node: Node | None, kind: type[Weighted]) -> str | None:
+    """The node's layer, if it is of this kind and a linear map of its inputs can be folded into it."""
+    if not node or node.get("kind") != kind.__name__:
+        return None
+    layer = weighted(model, node["layer"])
+    ungrouped = is_depthwise(layer) or getattr(layer, "groups", 1) == 1
+    return node["layer"] if ungrouped and not is_masked(layer) else None
 
 
 @torch.no_grad()
@@ -98,10 +98,9 @@ def swapped(model: nn.Module, swaps: Collection[Swap], batches: Sequence[Tensor]
 
     def see(node: Node, inputs: list[Any], result: Any) -> Any:
         if (value := node["outputs"][0]) in cheaper:
-            last_axis = node["op"] == "LayerNormalization" or isinstance(
-                weighted(child, by_value[value].host), nn.Linear
-            )
-            old = [(x if last_axis else x.movedim(1, -1)).flatten(0, -2) for x in (inputs[0], result)]
+            host = weighted(child, by_value[value].host)
+            axis = -1 if node["op"] == "LayerNormalization" or isinstance(host, nn.Linear) else 1
+            old = [x.movedim(axis, -1).flatten(0, -2) for x in (inputs[0], result)]
             chosen = torch.randperm(len(old[0]))[: MAX_ROWS // len(batches)]
             source = old[0][chosen] + (GELU_BEND if node["op"] == "Gelu" else 0)
             rows[value].append(torch.stack([run_node(cheaper[value], child.opset, [source]), old[1][chosen]]))
@@ -120,11 +119,19 @@ def swapped(model: nn.Module, swaps: Collection[Swap], batches: Sequence[Tensor]
     return child
 
 
+def swaps_made(parent: nn.Module, child: nn.Module) -> Counter[str]:
+    """How many of each of the parent's operators were replaced."""
+    if not (isinstance(parent, OnnxGraph) and isinstance(child, OnnxGraph)):
+        return Counter()
+    now = {node["outputs"][0]: node["op"] for node in child.nodes}
+    return Counter(x["op"] for x in parent.nodes if x["op"] in CHEAPER and now.get(x["outputs"][0]) == CHEAPER[x["op"]])
+
+
 def _cheaper(model: OnnxGraph, node: Node) -> Node:
-    ends = node["inputs"], node["outputs"][0]
+    cheaper = plain_node(CHEAPER[node["op"]], node["inputs"], node["outputs"][0])
     if node["op"] == "PRelu":
-        return plain_node("LeakyRelu", *ends, alpha=float(model.get_parameter(f"{node['layer']}.weight").median()))
-    return plain_node("Relu" if node["op"] == "Gelu" else "Identity", *ends)
+        cheaper["attributes"]["alpha"] = float(model.get_parameter(f"{node['layer']}.weight").median())
+    return cheaper
 
 
 def _regress(new: Tensor, old: Tensor, by_channel: bool) -> tuple[Tensor, Tensor]:
