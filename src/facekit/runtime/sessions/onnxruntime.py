@@ -16,7 +16,7 @@ PROFILED_RUNS = 40
 
 
 class OnnxRuntimeSession(Session):
-    REWRITES: ClassVar[tuple[str, ...]] = ("prelu", "pointwise")
+    REWRITES: ClassVar[tuple[str, ...]] = ("prelu", "pointwise", "siblings")
     # More faces at once fall out of the CPU's cache, and the memory that they took is never given back.
     FACES_AT_ONCE = 2
 

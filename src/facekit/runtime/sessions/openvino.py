@@ -42,7 +42,7 @@ at_fork(before=_end_idle_threads, after_in_child=_forget_core)
 class OpenVinoSession(Session):
     """Runs one picture at a time: that stays in cache, and a result never depends on its neighbours."""
 
-    REWRITES = ("pointwise", "layer_norm", "gelu", "rough_gelu")
+    REWRITES = ("pointwise", "siblings", "layer_norm", "gelu", "rough_gelu")
 
     @classmethod
     def precisions(cls) -> tuple[str, ...]:
