@@ -55,9 +55,8 @@ class _PRelu(torch.autograd.Function):
 
 def _dot_by_channel(a: Tensor, b: Tensor) -> Tensor:
     """In one pass, as the gradient of the scale of a BatchNorm that changes nothing."""
-    ones, zeros = torch.ones(a.shape[1]), torch.zeros(a.shape[1])
-    wanted = [False, True, False]
-    return torch.ops.aten.native_batch_norm_backward(a, b, ones, zeros, ones, None, None, False, 0.0, wanted)[1]
+    ones, wanted = torch.ones(a.shape[1], dtype=torch.promote_types(a.dtype, torch.float32)), [False, True, False]
+    return torch.ops.aten.native_batch_norm_backward(a, b, ones, 0 * ones, ones, None, None, False, 0.0, wanted)[1]
 
 
 class _StridedDepthwise(torch.autograd.Function):

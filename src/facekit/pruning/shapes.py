@@ -169,4 +169,5 @@ class Shapes:
 
     @functools.cached_property
     def _damage_of(self) -> Callable[[nn.Module], float]:
-        return damage_meter(self.subject.model, self.subject.probe, self.subject.probe.pieces[-self._trial_pieces :])
+        probe = self.subject.probe
+        return damage_meter(self.subject.model, probe, probe.pieces[-self._trial_pieces :], rough=True)

@@ -15,13 +15,15 @@ normalisation they cancel the rest: to first order, losing every channel only sc
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from facekit.core.parallel import progress
-from facekit.models.fast_cpu import FastCpuBackward
+from facekit.models.fast_cpu import FastCpuBackward, fast_floats
 from facekit.pruning.graph.surgery import ChannelGroup, Member
 from facekit.pruning.probe import Probe, evaluating, layer_inputs, watching
 
@@ -56,7 +58,7 @@ def _observe(
     generator = torch.Generator().manual_seed(0)
     for images in progress(batches, label, len(batches)):
         with evaluating(model, gradients=False), torch.enable_grad(), FastCpuBackward():
-            with layer_inputs(model, {member.layer for member in members}) as read:
+            with fast_floats(images.device), layer_inputs(model, {member.layer for member in members}) as read:
                 output = model(images.detach().requires_grad_())
             signal = probe.signal(output, output)
             direction = torch.randn(signal.shape, generator=generator).to(signal)
@@ -76,7 +78,7 @@ def measure_moments(model: nn.Module, groups: Sequence[ChannelGroup], probe: Pro
     for seen in _observe(model, groups, probe, probe.pieces, "Scoring channels"):
         for member, (values, gradients) in seen.items():
             rows = torch.randperm(values[..., 0].numel())[: ROWS_A_PICTURE * len(values)]
-            x, g = (both[rows // values.shape[1], rows % values.shape[1]] for both in (values, gradients))
+            x, g = (both[rows // values.shape[1], rows % values.shape[1]].float() for both in (values, gradients))
             if member not in sums:
                 # Sums about a rough mean lose few digits.
                 sums[member] = [x.mean(0), *(x.new_zeros(x.shape[1:] * rank) for rank in (0, 1, 2, 2))]
@@ -122,7 +124,7 @@ def damage_curves(
             effects = []
             for member in group.consumers:
                 (values, gradients), (mean, to_components, to_channels) = seen[member], bases[member]
-                effects.append(((values - mean) @ to_components).mul_(gradients @ to_channels).sum(1))
+                effects.append(((values - mean) @ to_components).mul_(gradients.float() @ to_channels).sum(1))
             errors[group].append(torch.stack(effects).sum(0).square().cpu())
     return {group: _curve(torch.cat(parts).mean(0)) for group, parts in errors.items()}
 
@@ -155,16 +157,23 @@ def position_weights(
     return {name: shares(by_batch) for name, by_batch in parts.items()}
 
 
-@torch.no_grad()
-def damage_meter(parent: nn.Module, probe: Probe, batches: Sequence[Tensor]) -> Callable[[nn.Module], float]:
-    """Gives the mean squared distance between a model's outputs and the parent's, in the unit of the curves."""
-    with evaluating(parent):
-        wanted = [parent(images) for images in batches]
+def damage_meter(
+    parent: nn.Module, probe: Probe, batches: Sequence[Tensor], rough: bool = False
+) -> Callable[[nn.Module], float]:
+    """Gives the mean squared distance between a model's outputs and the parent's, in the unit of the curves.
+
+    If `rough`, it may compute in bfloat16, which adds about 0.001.
+    """
 
     @torch.no_grad()
+    def outputs(model: nn.Module) -> list[Any]:
+        with evaluating(model), fast_floats(probe.example.device) if rough else nullcontext():
+            return [model(images) for images in batches]
+
+    wanted = outputs(parent)
+
     def damage(model: nn.Module) -> float:
-        with evaluating(model):
-            misses = [probe.miss(model(images), x) for images, x in zip(batches, wanted, strict=True)]
+        misses = [probe.miss(*pair) for pair in zip(outputs(model), wanted, strict=True)]
         return float(torch.cat(misses).square().sum(1).mean())
 
     return damage
