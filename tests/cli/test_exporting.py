@@ -7,6 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 
+from facekit import Pipeline
 from facekit.core.card import ModelCard
 from facekit.runtime import optimising, tuning
 from facekit.runtime.model_file import ModelFile
@@ -54,9 +55,18 @@ def test_an_export_for_a_runtime_is_the_same_model(facekit, recogniser, lfw):
 
 
 @pytest.mark.parametrize("target", ["openvino", "opencv"])
-def test_a_model_with_nothing_to_gain_is_written_as_it_is(facekit, yunet, target):
-    assert "no rewrite makes it faster" in facekit("export", yunet, "--for", target, "--out", "same.onnx").out
-    assert ModelFile.open("same.onnx").content == yunet.read_bytes()
+def test_a_model_with_nothing_to_gain_is_written_as_it_is(facekit, tiny, target):
+    assert "no rewrite makes it faster" in facekit("export", tiny, "--for", target, "--out", "same.onnx").out
+    assert ModelFile.open("same.onnx").content == tiny.read_bytes()
+
+
+@pytest.mark.usefixtures("most_rewritten_wins")
+def test_a_detector_with_joined_outputs_keeps_its_faces_and_its_layers(facekit, yunet, lfw):
+    facts = facekit("export", yunet, "--for", "onnxruntime", "--out", "fast.onnx", "--json").json
+    photo = next(lfw.glob("photos/*/*"))
+    before, after = (Pipeline(detector=x, precision="fp32").detect(photo)[0] for x in (yunet, "fast.onnx"))
+    assert facts["rewrites"] == ["siblings"] and after.box == pytest.approx(before.box, abs=0.01)
+    assert set(profiled(facekit, "fast.onnx", "--runtime", "onnxruntime")[1]) == set(layers_of(yunet))
 
 
 def test_export_refuses_what_it_cannot_do(facekit, mtcnn, yunet):

@@ -61,7 +61,9 @@ def test_photos_that_the_teacher_did_not_see_are_taught_their_person_s_centre(at
     if labelled:
         expected[2:] = expected[:2].sum(0) / np.linalg.norm(expected[:2].sum(0))
     found = taught.embeddings(torch.full((len(own),), 3), torch.from_numpy(own))
-    np.testing.assert_allclose(found, expected, atol=1e-3)
+    # The teacher may run in bfloat16. Its embeddings of two of these photos differ by several times as much.
+    np.testing.assert_allclose(found, expected, atol=5e-3)
+    assert np.abs(expected[0] - expected[2]).max() > 0.02
 
 
 def test_a_teacher_that_would_take_the_whole_run_is_refused(att, tiny, monkeypatch):

@@ -71,13 +71,10 @@ def test_two_branches_that_only_look_like_a_split_prelu_stay(graph_of):
 
 
 def test_narrow_convolutions_of_one_map_are_joined_only_if_they_are_alike(graph_of):
-    body = """a = Conv(x, u, bias) r = Relu(a) b = Conv(x, v) c = Conv<dilations=[2, 2], pads=[1, 1, 1, 1]>(x, w)
+    body = """a = Conv(x, u, bias) b = Conv(x, v) r = Relu(a) c = Conv<dilations=[2, 2], pads=[1, 1, 1, 1]>(x, w)
         d = Conv(x, wide) e = Concat<axis=1>(b, r, c, d) y = Flatten(e)"""
     model = graph_of(body, u=(2, 3, 3, 3), bias=(2,), v=(8, 3, 3, 3), w=(4, 3, 3, 3), wide=(32, 3, 3, 3))
-    (expected,) = runner(model)(IMAGES)
-    assert apply_rewrites(model, REWRITES) == ("siblings",) and operators(model)["Conv"] == 3
-    onnx.checker.check_model(model)
-    np.testing.assert_allclose(runner(model)(IMAGES)[0], expected, atol=1e-5)
+    assert there_and_back(model, ("siblings",))["Conv"] == 3
 
 
 def test_slopes_along_another_axis_stay(graph_of):

@@ -10,7 +10,7 @@ from facekit.runtime.rewrites.gelu import ROUGH_POLYNOMIAL, gelu_to_polynomial, 
 from facekit.runtime.rewrites.layer_norm import layer_norm_to_means, means_to_layer_norm
 from facekit.runtime.rewrites.pointwise import linear_to_convolution
 from facekit.runtime.rewrites.prelu import join_prelu, split_prelu
-from facekit.runtime.rewrites.siblings import merge_siblings
+from facekit.runtime.rewrites.siblings import merge_siblings, part_siblings
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Rewrite:
 REWRITES = {
     "prelu": Rewrite(split_prelu, join_prelu),
     "pointwise": Rewrite(linear_to_convolution),
-    "siblings": Rewrite(merge_siblings),
+    "siblings": Rewrite(merge_siblings, part_siblings),
     "layer_norm": Rewrite(layer_norm_to_means, means_to_layer_norm),
     "gelu": Rewrite(gelu_to_polynomial, polynomial_to_gelu),
 }
