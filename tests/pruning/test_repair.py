@@ -1,11 +1,12 @@
 import copy
 import itertools
-import multiprocessing
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
 import torch
-from torch import distributed, nn
+from torch import nn
 
 from facekit.jobs.resume_file import ResumeFile
 from facekit.pruning.allocation.damage import measured_damage
@@ -18,7 +19,6 @@ from facekit.pruning.repair.folding import fold_norms, skipping
 from facekit.pruning.repair.lockstep import layer_by_layer
 from facekit.pruning.repair.merging import merge_into_kept
 from facekit.pruning.repair.recovery import Recovery
-from facekit.pruning.team import Team
 
 BRIEF = Pruner(Magnitude(), Budget(macs=0.4, spread="uniform"), recovery=Recovery(steps=12), multiple=4)
 
@@ -96,20 +96,35 @@ def test_a_killed_recovery_goes_on_from_its_file(small, probe, device, tmp_path,
     assert {state["steps"] for state in file.read()["progress"]["optimizer"]["state"].values()} >= {11}
 
 
-def test_two_processes_recover_one_model_from_different_pictures(small, probe, device, tmp_path):
-    def process(rank):
-        torch.set_num_threads(1)
-        distributed.init_process_group("gloo", f"file://{tmp_path}/store", rank=rank, world_size=2)
-        child, seen = copy.deepcopy(small), []
-        child.down[0].weight.data *= 0.5
-        watched = replace(probe, stream=lambda: (seen.append(x) or x for x in probe.stream()))
-        Recovery(steps=12).run(child, small, watched, recovery.Run(team=Team(rank, 2)))
-        torch.save((seen[-1], child.down[0].weight.detach()), tmp_path / f"{rank}.pt")
+# A script, since autograd does not survive a fork.
+ONE_OF_TWO = """
+import copy, itertools, sys, torch
+from torch import nn
+from facekit.pruning.embedding_probe import embedding_probe
+from facekit.pruning.repair.recovery import Recovery, Run
+from facekit.pruning.team import Team
 
-    processes = [multiprocessing.get_context("fork").Process(target=process, args=[x], daemon=True) for x in (0, 1)]
-    for each in processes:
-        each.start()
-    assert [each.join(60) or each.exitcode for each in processes] == [0, 0]
-    (images, weight), (other_images, other_weight) = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
-    assert not images.equal(other_images) and weight.equal(other_weight)
-    assert not weight.allclose(0.5 * small.down[0].weight, rtol=0.01)
+rank, folder = int(sys.argv[1]), sys.argv[2]
+torch.set_num_threads(1)
+torch.manual_seed(0)
+torch.distributed.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=2)
+parent = nn.Sequential(nn.Conv2d(3, 8, 4, 4), nn.Tanh(), nn.Flatten(), nn.Linear(32, 12)).eval()
+child, seen = copy.deepcopy(parent), []
+child[0].weight.data *= 0.5
+before = child[0].weight.detach().clone()
+stream = lambda: (seen.append(torch.randn(32, 3, 8, 8)) or seen[-1] for _ in itertools.count())
+probe = embedding_probe(parent, [(torch.randn(32, 3, 8, 8), None)], stream)
+Recovery(steps=24).run(child, parent, probe, Run(team=Team(rank, 2)))
+torch.save((seen[-1], child[0].weight.detach() - before), f"{folder}/{rank}.pt")
+"""
+
+
+def test_two_processes_recover_one_model_from_different_pictures(tmp_path):
+    processes = [subprocess.Popen([sys.executable, "-c", ONE_OF_TWO, rank, tmp_path]) for rank in "01"]
+    try:
+        assert [each.wait(120) for each in processes] == [0, 0]
+    finally:
+        for each in processes:
+            each.kill()
+    (images, change), (other_images, other_change) = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    assert not images.equal(other_images) and change.equal(other_change) and change.abs().mean() > 1e-4
