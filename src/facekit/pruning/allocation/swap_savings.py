@@ -17,7 +17,7 @@ def swap_savings(model: nn.Module, layers: list[Layer], example: Tensor, measure
     if not kinds:
         return {}
     before, *after = measure([model, *(swapped(model, kind, [example]) for kind in kinds)])
-    savings = {}
+    savings: dict[Swap, float] = {}
     for kind, share in zip(kinds, after, strict=True):
         rate = (before - share) / sum(values[swap.after] for swap in kind)
         if before - share >= LEAST_FOR_A_KIND:

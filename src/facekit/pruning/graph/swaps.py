@@ -111,7 +111,8 @@ def swapped(model: nn.Module, swaps: Collection[Swap], batches: Sequence[Tensor]
             child(images, see)
     for value in cheaper:
         swap, host = by_value[value], weighted(child, by_value[value].host)
-        matrix, shift = _regress(*torch.cat(rows.pop(value), 1), by_channel=is_depthwise(host))
+        new, old = torch.cat(rows.pop(value), 1)
+        matrix, shift = _regress(new, old, by_channel=is_depthwise(host))
         (_correct_outputs if swap.host == swap.after else _correct_inputs)(host, matrix, shift)
         if swap.op == "Gelu":
             add_bias(maker := weighted(child, swap.after), maker.weight.new_full([len(maker.weight)], GELU_BEND))

@@ -105,5 +105,5 @@ def _scale_at_source(editor: Editor, value: str, scale: np.ndarray) -> bool:
     if not convolution or not weights:
         return False
     for node, index in ((weights, 1), (convolution, 2)):
-        editor.set_input(node, index, editor.constant(node.input[index]) * scale)  # type: ignore[operator]
+        editor.set_input(node, index, editor.constant(node.input[index]) * scale)
     return True

@@ -58,7 +58,7 @@ def part_siblings(model: onnx.ModelProto) -> bool:
         if len(joins) < 2:
             return False
         # Another tool may have reordered the nodes, so a slice is known by where it starts.
-        starts = np.cumsum([0, *(np.size(editor.constant(bias)) for bias in joins[1].input[:-1])])
+        starts = np.cumsum([0, *(len(x) for name in joins[1].input[:-1] if (x := editor.constant(name)) is not None)])
         places = [place for place, start in enumerate(starts) if editor.holds(node.input[1], start)]
         if not places:
             return False
