@@ -47,6 +47,8 @@ for trouble in troubles:
     connect = sqlite3.connect
     sqlite3.connect = lambda *given, **named: connect(*given, **named, factory=Connection)
     if trouble == "full":
+        # Under this limit Python would leave cut-off .pyc files, which break every later import of those modules.
+        sys.dont_write_bytecode = True
         resource.setrlimit(resource.RLIMIT_FSIZE, (int(os.environ["ROOM"]),) * 2)
     status = main(arguments)
     sys.stderr.flush()
